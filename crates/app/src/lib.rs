@@ -1,0 +1,1 @@
+//! Workflows: runs, adapters and evaluation

@@ -1,0 +1,43 @@
+//! Whatever turns messages into a reply.
+
+use crate::{BackendError, Message, SampledToken, StopReason, TokenId};
+
+pub trait Policy {
+    /// One reply for each request, in order.
+    fn reply(&mut self, requests: &[ReplyRequest<'_>]) -> Result<Vec<Reply>, PolicyError>;
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum PolicyError {
+    /// The messages of the request at `index` cannot be put to this model.
+    #[error("{reason}")]
+    Prompt { index: usize, reason: String },
+    #[error(transparent)]
+    Backend(#[from] BackendError),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct ReplyRequest<'a> {
+    pub messages: &'a [Message],
+    pub max_tokens: usize,
+    /// Zero is greedy.
+    pub temperature: f32,
+    pub seed: u64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Reply {
+    /// The whole turn, with any think tag that the template opened, and without the stop token.
+    pub text: String,
+    pub stop: StopReason,
+    /// Absent when the policy does not reveal its tokens.
+    pub trace: Option<Trace>,
+}
+
+/// Exactly what the model saw and drew. Training uses these ids, because decoding and encoding
+/// again can change them.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Trace {
+    pub prompt: Vec<TokenId>,
+    pub sampled: Vec<SampledToken>,
+}

@@ -1,0 +1,1 @@
+//! The local backend: a transformer with LoRA on the CPU

@@ -1,0 +1,1 @@
+//! Environments, rewards and the rollout runner

@@ -1,0 +1,1 @@
+//! Matrix products, attention, norms and the thread pool
