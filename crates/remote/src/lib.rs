@@ -1,1 +1,9 @@
-//! Clients of other services
+//! Clients of other services, with one policy for trying again.
+
+mod hub;
+#[cfg(any(test, feature = "mock"))]
+pub mod mock;
+mod retry;
+
+pub use hub::{Download, Hub, HubError, Repo, RepoKind};
+pub use retry::Retry;
