@@ -1,0 +1,43 @@
+use std::io;
+
+use crate::Flaw;
+use crate::cursor::MAX_ROW_BYTES;
+
+/// The file cannot be read any further.
+#[derive(Debug, thiserror::Error)]
+#[error("{file}: {problem}")]
+pub struct ReadError {
+    pub file: String,
+    pub problem: Problem,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Problem {
+    #[error("no such file; check the path")]
+    NotFound,
+    #[error("this is a folder; name a file in it")]
+    Folder,
+    #[error("cannot be read ({0}); check that the file is whole and that you may read it")]
+    Io(io::Error),
+    #[error("this is {0}; give JSONL, JSON, CSV or TSV in UTF-8, or Parquet, plain or gzipped")]
+    Unsupported(&'static str),
+    #[error("{0}")]
+    Header(Flaw),
+    #[error("the row at line {0} is over {max} MiB; shorten it, or close its quote or bracket", max = MAX_ROW_BYTES >> 20)]
+    TooLong(u64),
+    /// So broken that there is no telling where the next row starts.
+    #[error("cannot read past line {line}: {flaw}")]
+    Damaged { line: u64, flaw: Flaw },
+    #[error("not readable as Parquet ({0}); download or export the file again")]
+    Parquet(String),
+}
+
+impl From<io::Error> for Problem {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::NotFound => Self::NotFound,
+            io::ErrorKind::IsADirectory => Self::Folder,
+            _ => Self::Io(error),
+        }
+    }
+}

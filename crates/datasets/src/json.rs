@@ -1,0 +1,165 @@
+//! JSON objects one after another, however they are laid out: one a line, pretty-printed, or in
+//! an array.
+
+use std::fmt;
+
+use serde::Deserializer as _;
+use serde::de::{Error as _, IgnoredAny, MapAccess, Visitor};
+use serde_json::value::RawValue;
+use serde_json::{Deserializer, Value};
+
+use crate::cursor::{BYTE_ORDER_MARK, Cursor};
+use crate::encoding::decode;
+use crate::row::{Cell, Record};
+use crate::{Flaw, Problem};
+
+pub(crate) struct Json {
+    cursor: Cursor,
+    /// The line on which the array that we are in was opened.
+    array: Option<u64>,
+    /// The last line on which an object ended or an array began.
+    busy_line: u64,
+}
+
+/// Whether a file that starts with `head` holds JSON. One `named` as JSON may open with a title or
+/// a broken row.
+pub(crate) fn recognises(head: &[u8], named: bool) -> bool {
+    let head = head.strip_prefix(BYTE_ORDER_MARK).unwrap_or(head);
+    let lines = head.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
+    let mut lines = lines.filter(|line| !line.is_empty() && !is_comment(line));
+    let opens_rows = |line: &[u8]| line.starts_with(b"{") || line == b"[" || opens_array(line);
+    if named {
+        lines.any(|line| line.starts_with(b"[") || opens_rows(line))
+    } else {
+        lines.next().is_some_and(opens_rows)
+    }
+}
+
+impl Json {
+    pub fn new(cursor: Cursor) -> Self {
+        Self { cursor, array: None, busy_line: 0 }
+    }
+
+    pub fn next_record(&mut self) -> Result<Option<Record>, Problem> {
+        while let Some(byte) = self.cursor.skip_while(|byte| byte.is_ascii_whitespace() || byte == b',')? {
+            let line = self.cursor.line();
+            match byte {
+                b'{' => return Ok(Some(Record { line, cells: self.object()? })),
+                b'[' if self.array.is_none() && self.is_at_array()? => {
+                    (self.array, self.busy_line) = (Some(line), line);
+                    self.cursor.advance(1);
+                }
+                b']' => {
+                    self.array = None;
+                    self.cursor.advance(1);
+                }
+                _ if is_comment(self.cursor.peek_line()?) => self.cursor.skip_line()?,
+                _ => {
+                    let cure = r#"write each row as {"column": value, ...}"#;
+                    let flaw = self.skip_broken(Flaw::new("the row is not a JSON object", cure), 0)?;
+                    return Ok(Some(Record { line, cells: Err(flaw) }));
+                }
+            }
+        }
+        let unclosed = || {
+            Flaw::new(
+                "the array is never closed, so rows may be missing",
+                "get the whole file, or end it with ]",
+            )
+        };
+        Ok(self.array.take().map(|line| Record { line, cells: Err(unclosed()) }))
+    }
+
+    fn is_at_array(&mut self) -> Result<bool, Problem> {
+        Ok(opens_array(self.cursor.ahead(|window| !window[1..].trim_ascii_start().is_empty())?))
+    }
+
+    fn object(&mut self) -> Result<Result<Vec<Cell>, Flaw>, Problem> {
+        loop {
+            // This pass only finds the object's end, and does not mind the encoding.
+            let mut values = Deserializer::from_slice(self.cursor.window()).into_iter::<IgnoredAny>();
+            let (outcome, length) = (values.next(), values.byte_offset());
+            let Some(Err(error)) = outcome else {
+                let cells = decode(&self.cursor.window()[..length]).and_then(|text| cells(&text));
+                self.cursor.advance(length);
+                self.busy_line = self.cursor.line();
+                return Ok(cells);
+            };
+            // A number that the window cuts short, as in `1.`, is an error of syntax, not of EOF.
+            let is_at_edge =
+                error.is_eof() || self.cursor.window().last().is_some_and(|&byte| b"-+.eE".contains(&byte));
+            if !(is_at_edge && self.cursor.widen()?) {
+                return self.skip_broken(invalid(&error), error.line()).map(Err);
+            }
+        }
+    }
+
+    /// Moves to where the next row seems to start, and hands `flaw` back.
+    fn skip_broken(&mut self, flaw: Flaw, lines_read: usize) -> Result<Flaw, Problem> {
+        let (line, indent) = (self.cursor.line(), self.cursor.column());
+        if self.array.is_some() && self.busy_line == line {
+            return Err(Problem::Damaged { line, flaw });
+        }
+        let is_pretty = matches!(self.cursor.peek_line()?.trim_ascii(), b"{" | b"[");
+        self.cursor.abandon_line(lines_read, &flaw)?;
+        while is_pretty && let Some(byte) = self.cursor.skip_while(|byte| byte.is_ascii_whitespace())? {
+            let column = self.cursor.column();
+            if (byte == b'{' && column <= indent) || (byte == b']' && column < indent) {
+                break;
+            }
+            self.cursor.skip_line()?;
+        }
+        Ok(flaw)
+    }
+}
+
+fn is_comment(line: &[u8]) -> bool {
+    line.starts_with(b"#") || line.starts_with(b"//")
+}
+
+fn opens_array(text: &[u8]) -> bool {
+    text.strip_prefix(b"[")
+        .is_some_and(|rest| matches!(rest.trim_ascii_start(), [b'{' | b']' | b'/' | b'#', ..]))
+}
+
+fn invalid(error: &serde_json::Error) -> Flaw {
+    // The parser's position is relative to the row, and would contradict the file's line.
+    let message = error.to_string();
+    let reason = message.split(" at line ").next().unwrap_or_default();
+    if error.is_eof() || reason.starts_with("control character") {
+        Flaw::new(
+            "the row is cut short, or has a raw line break or tab in a string",
+            r"complete it, and write those as \n and \t",
+        )
+    } else {
+        Flaw::new(
+            format!("the row is not valid JSON ({reason})"),
+            "check its double quotes, commas and brackets",
+        )
+    }
+}
+
+fn cells(object: &str) -> Result<Vec<Cell>, Flaw> {
+    Deserializer::from_str(object).deserialize_map(Cells).map_err(|error| invalid(&error))
+}
+
+/// Unlike a map, keeps a repeated key and the spelling of a number.
+struct Cells;
+
+impl<'de> Visitor<'de> for Cells {
+    type Value = Vec<Cell>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Vec<Cell>, A::Error> {
+        let mut cells = Vec::new();
+        while let Some((name, raw)) = map.next_entry::<String, &RawValue>()? {
+            let value: Value = serde_json::from_str(raw.get()).map_err(A::Error::custom)?;
+            let spelling = (value.is_number() || value.is_boolean()).then(|| raw.get().to_owned());
+            cells.push(Cell { name, value, spelling });
+        }
+        Ok(cells)
+    }
+}

@@ -1,0 +1,62 @@
+//! Parquet, a page at a time.
+
+use std::fs::File;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use parquet::errors::ParquetError;
+use parquet::file::reader::{FileReader, SerializedFileReader};
+use parquet::record::Field;
+use parquet::record::reader::RowIter;
+use serde_json::Value;
+
+use crate::column::check_header;
+use crate::row::{Cell, Record};
+use crate::{Column, Problem};
+
+pub(crate) struct Parquet {
+    rows: RowIter<'static>,
+    count: u64,
+}
+
+impl Parquet {
+    pub fn new(file: File, columns: &[Column]) -> Result<Self, Problem> {
+        let reader = guarded(|| SerializedFileReader::new(file))?;
+        let fields = reader.metadata().file_metadata().schema().get_fields();
+        let names: Vec<_> = fields.iter().map(|field| field.name()).collect();
+        check_header(columns, &names).map_err(Problem::Header)?;
+        Ok(Self { rows: RowIter::from_file_into(Box::new(reader)), count: 0 })
+    }
+
+    pub fn next_record(&mut self) -> Result<Option<Record>, Problem> {
+        self.count += 1;
+        guarded(|| {
+            let row = self.rows.next().transpose()?;
+            Ok(row.map(|row| Record {
+                line: self.count,
+                cells: Ok(row.into_columns().into_iter().map(cell).collect()),
+            }))
+        })
+    }
+}
+
+fn cell((name, field): (String, Field)) -> Cell {
+    let value = match &field {
+        // Some writers store text without marking it as such.
+        Field::Bytes(bytes) => bytes.as_utf8().map_or_else(|_| field.to_json_value(), Value::from),
+        _ => field.to_json_value(),
+    };
+    let spelling = match field {
+        // Widened first, 0.1 would read 0.10000000149011612.
+        Field::Float(number) => Some(format!("{number:?}")),
+        _ => (value.is_number() || value.is_boolean()).then(|| value.to_string()),
+    };
+    Cell { name, value, spelling }
+}
+
+/// The library panics on some damaged files and unusual schemas.
+fn guarded<T>(read: impl FnOnce() -> Result<T, ParquetError>) -> Result<T, Problem> {
+    match catch_unwind(AssertUnwindSafe(read)) {
+        Ok(result) => result.map_err(|error| Problem::Parquet(error.to_string())),
+        Err(_) => Err(Problem::Parquet("it is damaged, or has a column of an unusual type".into())),
+    }
+}

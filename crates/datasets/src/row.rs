@@ -1,0 +1,61 @@
+use std::fmt;
+use std::sync::Arc;
+
+use serde_json::{Map, Value};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Row {
+    pub place: Place,
+    /// A wanted column is under the caller's name for it, and is absent rather than null. Numbers
+    /// and booleans in it are text, spelt as in the file, so that all formats give the same row.
+    /// Other columns are as the file has them.
+    pub fields: Map<String, Value>,
+}
+
+/// A row that was skipped. Reads as `file:line: cause; cure`.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{place}: {flaw}")]
+pub struct BadRow {
+    pub place: Place,
+    pub flaw: Flaw,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Place {
+    pub file: Arc<str>,
+    /// Where the row starts, from 1. In Parquet, which has no lines, the row's number.
+    pub line: u64,
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.file, self.line)
+    }
+}
+
+/// What is wrong, and what to do about it.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{cause}; {cure}")]
+pub struct Flaw {
+    pub cause: String,
+    pub cure: String,
+}
+
+impl Flaw {
+    pub fn new(cause: impl Into<String>, cure: impl Into<String>) -> Self {
+        Self { cause: cause.into(), cure: cure.into() }
+    }
+}
+
+/// A row as its format's parser found it, before the wanted columns are picked out.
+pub(crate) struct Record {
+    pub line: u64,
+    pub cells: Result<Vec<Cell>, Flaw>,
+}
+
+pub(crate) struct Cell {
+    pub name: String,
+    pub value: Value,
+    /// How a number or boolean was written, which `value` forgets: `1.50`, or thirty digits.
+    pub spelling: Option<String>,
+}
