@@ -1,0 +1,92 @@
+//! Keeps held-out prompts out of training. Everything here depends on an item's prompt alone, so
+//! its side stays the same as a file grows or is reordered, and copies fall on one side.
+
+use std::collections::HashSet;
+
+use sha2::{Digest, Sha256};
+use unicode_normalization::UnicodeNormalization;
+
+use crate::Item;
+
+const HOLD_OUT_ONE_IN: u128 = 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Side {
+    Training,
+    HeldOut,
+}
+
+/// The training items and the held-out ones, for data with no held-out source of its own.
+pub(crate) fn divide(items: Vec<Item>) -> (Vec<Item>, Vec<Item>) {
+    items.into_iter().partition(|item| !key(item).is_multiple_of(HOLD_OUT_ONE_IN))
+}
+
+/// Removes the training items whose prompt is also held out, and counts them.
+pub(crate) fn remove_overlap(training: &mut Vec<Item>, held_out: &[Item]) -> usize {
+    let taken: HashSet<_> = held_out.iter().map(key).collect();
+    let before = training.len();
+    training.retain(|item| !taken.contains(&key(item)));
+    before - training.len()
+}
+
+/// A hash of the prompt's words, whatever their case, spacing or Unicode form. Changing it would
+/// hold out items that existing adapters were trained on.
+fn key(item: &Item) -> u128 {
+    let mut hash = Sha256::new();
+    for message in &item.prompt {
+        for word in message.content.nfc().collect::<String>().to_lowercase().split_whitespace() {
+            hash.update(word);
+            hash.update(" ");
+        }
+    }
+    hash.finalize()[..16].iter().fold(0, |key, &byte| key << 8 | u128::from(byte))
+}
+
+#[cfg(test)]
+mod tests {
+    use clotho_core::{Message, Role};
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn item(prompt: &str) -> Item {
+        Item { prompt: vec![Message::new(Role::User, prompt)], answer: "a".into(), origin: "test".into() }
+    }
+
+    #[test]
+    fn the_key_is_the_start_of_the_words_sha256() {
+        assert_eq!(key(&item("Two  words")), 0xaa2fc7529d0b7d5a0c77b0dfed01072b);
+    }
+
+    #[test]
+    fn about_a_tenth_is_held_out() {
+        let (_, held_out) = divide((0..3000).map(|n| item(&format!("question {n}"))).collect());
+        assert!((250..350).contains(&held_out.len()), "{}", held_out.len());
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::with_cases(64) })]
+
+        #[test]
+        fn an_item_keeps_its_side_as_the_file_grows_and_is_reordered(
+            old in prop::collection::vec("[a-d ]{1,4}", 0..40),
+            new in prop::collection::vec("[a-d ]{1,4}", 0..40),
+        ) {
+            let (training, held_out) = divide(old.iter().map(|prompt| item(prompt)).collect());
+            let (mut later_training, later_held_out) = divide(old.iter().chain(&new).rev().map(|prompt| item(prompt)).collect());
+            prop_assert_eq!(training.len() + held_out.len(), old.len());
+            prop_assert!(training.iter().all(|item| later_training.contains(item)));
+            prop_assert!(held_out.iter().all(|item| later_held_out.contains(item)));
+            prop_assert_eq!(remove_overlap(&mut later_training, &later_held_out), 0);
+        }
+
+        #[test]
+        fn a_retyped_copy_of_a_held_out_prompt_is_not_trained_on(prompt in "[a-cé ]{1,12}") {
+            let retyped: String = format!(" {}\r\n", prompt.to_uppercase().replace(' ', "\t ")).nfd().collect();
+            let mut training = vec![item(&retyped), item("other")];
+            prop_assert_eq!(remove_overlap(&mut training, &[item(&prompt)]), 1);
+            prop_assert_eq!(training, [item("other")]);
+        }
+    }
+}
