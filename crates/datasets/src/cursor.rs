@@ -129,6 +129,13 @@ impl Cursor {
     }
 }
 
+/// Markdown's code fence, which comes along with rows pasted from a chat.
+pub(crate) fn is_fence(line: &[u8]) -> bool {
+    line.trim_ascii()
+        .strip_prefix(b"```")
+        .is_some_and(|language| language.iter().all(u8::is_ascii_alphabetic))
+}
+
 pub(crate) fn count_lines(text: &[u8]) -> usize {
     text.iter().filter(|&&byte| byte == b'\n').count()
 }

@@ -15,7 +15,10 @@ pub(crate) fn narrow(head: &[u8], input: Box<dyn Read + Send>) -> Result<Box<dyn
         [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => return Err(Problem::Unsupported("UTF-32 text")),
         [0xff, 0xfe, ..] | [1..=0xff, 0, 1..=0xff, 0, ..] => UTF_16LE,
         [0xfe, 0xff, ..] | [0, 1..=0xff, 0, 1..=0xff, ..] => UTF_16BE,
-        _ if head.contains(&0) => return Err(Problem::Unsupported("a binary file")),
+        // Fixed-width exports leave the odd NUL in text.
+        _ if head.iter().filter(|&&byte| byte == 0).count() > 2 => {
+            return Err(Problem::Unsupported("a binary file"));
+        }
         _ => return Ok(input),
     };
     Ok(Box::new(DecodeReaderBytesBuilder::new().encoding(Some(encoding)).build(input)))

@@ -28,7 +28,7 @@ pub enum Problem {
     /// So broken that there is no telling where the next row starts.
     #[error("cannot read past line {line}: {flaw}")]
     Damaged { line: u64, flaw: Flaw },
-    #[error("not readable as Parquet ({0}); download or export the file again")]
+    #[error("not readable as Parquet ({0}); download it again, or export it with snappy, gzip, zstd or lz4")]
     Parquet(String),
 }
 

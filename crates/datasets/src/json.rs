@@ -8,7 +8,7 @@ use serde::de::{Error as _, IgnoredAny, MapAccess, Visitor};
 use serde_json::value::RawValue;
 use serde_json::{Deserializer, Value};
 
-use crate::cursor::{BYTE_ORDER_MARK, Cursor};
+use crate::cursor::{BYTE_ORDER_MARK, Cursor, is_fence};
 use crate::encoding::decode;
 use crate::row::{Cell, Record};
 use crate::{Flaw, Problem};
@@ -114,7 +114,7 @@ impl Json {
 }
 
 fn is_comment(line: &[u8]) -> bool {
-    line.starts_with(b"#") || line.starts_with(b"//")
+    line.starts_with(b"#") || line.starts_with(b"//") || is_fence(line)
 }
 
 fn opens_array(text: &[u8]) -> bool {
@@ -134,7 +134,7 @@ fn invalid(error: &serde_json::Error) -> Flaw {
     } else {
         Flaw::new(
             format!("the row is not valid JSON ({reason})"),
-            "check its double quotes, commas and brackets",
+            "check for single quotes, a spare or missing comma, or an open bracket",
         )
     }
 }

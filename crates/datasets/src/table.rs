@@ -6,7 +6,7 @@ use std::cmp::Reverse;
 use serde_json::Value;
 
 use crate::column::check_header;
-use crate::cursor::{Cursor, count_lines};
+use crate::cursor::{Cursor, count_lines, is_fence};
 use crate::quoting::{RawCell, split};
 use crate::row::{Cell, Record};
 use crate::{Column, Flaw, Problem};
@@ -108,8 +108,11 @@ impl Header {
         self.names.iter().map(String::as_str).collect()
     }
 
-    /// An empty row, or the header again, as where two files were joined.
+    /// An empty row, a code fence, or the header again, as where two files were joined.
     fn is_filler(&self, texts: &[String]) -> bool {
+        if matches!(texts, [only] if is_fence(only.as_bytes())) {
+            return true;
+        }
         let texts = texts.iter().map(|text| text.trim());
         texts.clone().all(str::is_empty) || texts.eq(self.names.iter().map(|name| name.trim()))
     }

@@ -89,6 +89,7 @@ fn json_is_read_in_any_layout() {
         format!("[{first},{second}]"),
         format!("[\n  {first},\n  {second},\n]\n"),
         format!("\n\n{first}\n \n\u{feff}{second}\n\n"),
+        format!("```json\n{JSONL}```\n"),
         format!("# exported\n{first}{second}"),
         JSONL.replace('{', "{\n  ").replace(", \"", ",\n  \"").replace('}', "\n}"),
         JSONL.replace("\"1.50\"", "1.50").replace("\"true\"", "true"),
@@ -103,6 +104,7 @@ fn tables_are_read_in_any_layout() {
     for text in [
         "prompt;answer\n\"Café, “s'il”\nvous\";1.50\nb;true",
         "prompt\tanswer\n\"Café, “s'il”\nvous\"\t1.50\nb\ttrue",
+        &format!("```csv\n{CSV}```\n"),
         "sep=:\nprompt:answer\n\"Café, “s'il”\nvous\":1.50\nb:true",
         "Question\nSet 1, May\n,\nPROMPT,Final Answer,\n\"Café, “s'il”\nvous\",1.50,\n,,\n\nb,true,",
         "answer, prompt\n1.50, \"Café, “s'il”\nvous\"\ntrue , b",
@@ -118,6 +120,12 @@ fn quotes_in_unquoted_tsv_are_text() {
         pairs("a.tsv", "prompt\tanswer\n\"Hi\" she said\t5\" nail"),
         [["\"Hi\" she said", "5\" nail"]]
     );
+}
+
+#[test]
+fn a_stray_nul_does_not_make_a_file_binary() {
+    assert_eq!(pairs("a.csv", "prompt,answer\na\0,b"), [["a\0", "b"]]);
+    assert!(first_complaint("a.csv", b"SQLite format 3\0\x10\0\x01\x01\0").contains("a binary file"));
 }
 
 #[test]

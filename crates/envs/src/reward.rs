@@ -63,8 +63,7 @@ impl Reward {
 
     pub fn of(self, answer: &str, reply: &str) -> Result<f32, RewardError> {
         let Some(reply) = after_thinking(reply) else { return Ok(0.0) };
-        // An accented letter may be one character or two, depending on where the file was saved.
-        let [answer, reply] = [answer, reply].map(|text| text.trim().nfc().collect::<String>());
+        let [answer, reply] = [answer, reply].map(as_seen);
         Ok(match self {
             Self::Rule(Rule::Exact) => f32::from(reply == answer),
             Self::Rule(Rule::Contains) => f32::from(contains_whole(&reply, &answer)),
@@ -84,6 +83,12 @@ impl Reward {
 /// Nothing, if the thinking never ends.
 fn after_thinking(reply: &str) -> Option<&str> {
     reply.rsplit("</think>").next().filter(|rest| !rest.contains("<think>"))
+}
+
+/// Drops the differences that nobody can see, and that a model could not learn from the prompt:
+/// outer space, no-break spaces, and whether an accented letter is one character or two.
+fn as_seen(text: &str) -> String {
+    text.trim().replace(['\u{a0}', '\u{202f}'], " ").nfc().collect()
 }
 
 /// So that `know` does not earn the reward for `no`, nor `15` or `2.5` that for `5`.
@@ -113,7 +118,8 @@ mod tests {
     }
 
     #[test]
-    fn exact_forgives_only_outer_space_and_unicode_form() {
+    fn exact_forgives_only_what_cannot_be_seen() {
+        assert_eq!(scores(Reward::Rule(Rule::Exact), "New\u{a0}York", ["New York"]), [1.0]);
         assert_eq!(
             scores(Reward::Rule(Rule::Exact), "Zoë", [" Zoe\u{308}\n", "zoë", "Zoë.", ""]),
             [1.0, 0.0, 0.0, 0.0]
