@@ -1,1 +1,14 @@
-//! Messages to tokens and back, with the model's own template
+//! Messages to tokens and back, with the model's own template and tokenizer. The text is that
+//! of transformers' `apply_chat_template`. Nothing here knows about weights.
+
+mod chat;
+mod codec;
+mod error;
+mod folder;
+mod policy;
+mod template;
+
+pub use chat::Chat;
+pub use error::ChatError;
+pub use policy::ChatPolicy;
+pub use template::{Conversation, Template};

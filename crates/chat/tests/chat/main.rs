@@ -1,0 +1,7 @@
+#![cfg(test)]
+
+mod loading;
+mod policy;
+mod prompts;
+mod templates;
+mod tiny;
