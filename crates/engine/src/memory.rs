@@ -1,0 +1,81 @@
+//! How much memory a job takes, and how to make it fit. Neither choice here changes a result.
+
+use clotho_kernels::{KvCache, PAGE};
+
+use crate::Config;
+use crate::head::CHUNK;
+
+/// Rows that a pass takes on beyond its first sequence. It fixes the order in which gradients are
+/// summed, so it must not depend on the machine.
+pub(crate) const EXTRA_ROWS: usize = 768;
+/// Decoding is bound by arithmetic, not by reading weights, well before this many sequences.
+const MOST_PLACES: usize = 64;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Job {
+    /// Tokens in the longest prompt with its reply.
+    pub longest: usize,
+    /// Sequences sampled in one call.
+    pub sequences: usize,
+    /// Of the adapter, or 0 without one.
+    pub rank: usize,
+    pub trains: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Budget {
+    /// Sequences decoded at once.
+    pub places: usize,
+    /// Whether the backward pass recomputes each layer, which costs about half as much time again.
+    pub recompute: bool,
+}
+
+impl Default for Budget {
+    fn default() -> Self {
+        Self { places: MOST_PLACES, recompute: false }
+    }
+}
+
+impl Budget {
+    /// The fastest budget within `available` bytes. If there is none, the bytes of the smallest.
+    pub fn fit(config: &Config, job: Job, available: u64) -> Result<Self, u64> {
+        let most = job.sequences.clamp(1, MOST_PLACES);
+        let places = std::iter::successors(Some(most), |places| (*places > 1).then_some(places / 2));
+        let mut budgets = places.flat_map(|places| [false, true].map(|recompute| Self { places, recompute }));
+        let smallest = Self { places: 1, recompute: true }.bytes(config, job);
+        budgets.find(|budget| budget.bytes(config, job) <= available).ok_or(smallest)
+    }
+
+    /// The peak if every reply runs to its limit and no prompts share a prefix.
+    pub fn bytes(self, config: &Config, job: Job) -> u64 {
+        // As floats, so that an absurd setting gives a huge figure and not an overflow.
+        let [layers, hidden, wide, vocab, rank, longest, places] = [
+            config.layers,
+            config.hidden,
+            config.intermediate,
+            config.vocab,
+            job.rank,
+            job.longest,
+            self.places,
+        ]
+        .map(|size| size as f64);
+        let shapes = config.shapes().map(|(inputs, outputs)| (inputs as f64, outputs as f64));
+        let (queries, keys) = (shapes[0].1, shapes[1].1);
+        let position = KvCache::bytes_per_position(config.heads) as f64;
+        let rows = longest + EXTRA_ROWS as f64;
+
+        let words = vocab * hidden * if config.tied { 1.0 } else { 2.0 };
+        let weights = 2.0 * (words + layers * shapes.iter().map(|(i, o)| i * o).sum::<f64>());
+        let adapter = layers * rank * shapes.iter().map(|(i, o)| i + o).sum::<f64>();
+        let cache = places * (longest + PAGE as f64) * layers * position;
+        let head_norms = if config.head_norms { 4.0 * (queries + keys) } else { 0.0 };
+        let tape = 4.0 * (queries + keys + hidden + wide) + 14.0 * rank + head_norms;
+        let forward = rows * (tape + 10.0 * hidden + 2.0 * wide + 4.0 * (queries + keys));
+        let sampling = weights + 6.0 * adapter + cache + forward + 4.0 * places * vocab;
+
+        let kept = rows * layers * (4.0 * hidden + if self.recompute { 0.0 } else { tape });
+        let backward = rows * (16.0 * hidden + 6.0 * wide + 16.0 * queries + 14.0 * keys + 2.0 * position);
+        let training = 12.0 * adapter + kept + backward + 6.0 * CHUNK as f64 * vocab;
+        (sampling + if job.trains { training } else { 0.0 }) as u64
+    }
+}

@@ -1,0 +1,90 @@
+//! The adapter's gradient and AdamW's running averages.
+
+use std::path::Path;
+
+use clotho_core::{Adam, BackendError};
+use clotho_kernels::{AdamStep, Cpu, Matrix, Parameter};
+
+use crate::adapter::factor_names;
+use crate::tensors::{self, Saved, Tensors};
+use crate::{Adapter, EngineError};
+
+const FILE: &str = "optimizer.safetensors";
+
+pub(crate) struct Optimizer {
+    steps: u32,
+    /// One for each factor of each of the adapter's LoRAs.
+    pub parameters: Vec<[Parameter; 2]>,
+}
+
+impl Optimizer {
+    pub fn new(adapter: &Adapter) -> Self {
+        Self {
+            steps: 0,
+            parameters: adapter
+                .loras
+                .iter()
+                .map(|lora| lora.factors.each_ref().map(Parameter::like))
+                .collect(),
+        }
+    }
+
+    pub fn step(&mut self, cpu: &Cpu, adapter: &mut Adapter, adam: &Adam) -> Result<f32, BackendError> {
+        let squares =
+            cpu.map(self.parameters.as_flattened(), |parameter| cpu.squared_norm(&parameter.gradient));
+        let norm = squares.into_iter().map(f64::from).sum::<f64>().sqrt() as f32;
+        if !norm.is_finite() {
+            self.clear_gradient();
+            return Err(BackendError::NotFinite("the gradient"));
+        }
+        self.steps += 1;
+        let clips = adam.max_grad_norm > 0.0 && norm > adam.max_grad_norm;
+        let step = AdamStep {
+            number: self.steps,
+            learning_rate: adam.learning_rate,
+            betas: [adam.beta1, adam.beta2],
+            epsilon: adam.epsilon,
+            weight_decay: adam.weight_decay,
+            gradient_scale: if clips { adam.max_grad_norm / norm } else { 1.0 },
+        };
+        let scale = adapter.scale();
+        cpu.for_each(adapter.loras.iter_mut().zip(&mut self.parameters), |(lora, parameters)| {
+            lora.factors
+                .iter_mut()
+                .zip(parameters)
+                .for_each(|(weights, state)| cpu.adam(weights, state, step));
+            lora.repack(scale);
+        });
+        Ok(norm)
+    }
+
+    pub fn clear_gradient(&mut self) {
+        self.parameters.as_flattened_mut().iter_mut().for_each(Parameter::clear_gradient);
+    }
+
+    pub fn named(&self) -> impl Iterator<Item = (String, &Parameter)> {
+        (0..).flat_map(factor_names).zip(self.parameters.as_flattened())
+    }
+
+    pub fn save(&self, dir: &Path) -> Result<(), EngineError> {
+        let steps = Matrix::from_fn(1, 1, |_, _| self.steps as f32);
+        let averages = self.named().flat_map(|(name, state)| {
+            [
+                (format!("{name}.mean"), Saved::new(&state.mean)),
+                (format!("{name}.variance"), Saved::new(&state.variance)),
+            ]
+        });
+        tensors::save(&dir.join(FILE), averages.chain([("steps".to_owned(), Saved::new(&steps))]))
+    }
+
+    pub fn load(dir: &Path, adapter: &Adapter) -> Result<Self, EngineError> {
+        let (tensors, mut loaded) = (Tensors::open(dir, &[FILE])?, Self::new(adapter));
+        loaded.steps = tensors.matrix("steps", 1, 1)?.row(0)[0] as u32;
+        for (name, state) in (0..).flat_map(factor_names).zip(loaded.parameters.as_flattened_mut()) {
+            let (rows, cols) = (state.mean.rows(), state.mean.cols());
+            state.mean = tensors.matrix(&format!("{name}.mean"), rows, cols)?;
+            state.variance = tensors.matrix(&format!("{name}.variance"), rows, cols)?;
+        }
+        Ok(loaded)
+    }
+}
