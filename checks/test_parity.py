@@ -1,0 +1,230 @@
+"""Log-probs and every adapter gradient, against transformers and peft in f32."""
+
+import json
+import subprocess
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import pytest
+import torch
+from peft import LoraConfig, PeftModel, get_peft_model
+from safetensors.torch import load_file
+from transformers import AutoConfig, AutoModelForCausalLM
+
+from common import BUILD, TICKETS
+
+PROBE = BUILD / "examples/probe"
+TEMPERATURE = 0.7
+
+
+@dataclass(frozen=True)
+class Distance:
+    """Log-probs differ in nats; gradients by the norm of the difference, over the reference's norm."""
+
+    worst_logprob: float
+    mean_logprob: float
+    worst_tensor: float
+    whole_gradient: float
+
+    def is_within(self, tolerance: "Distance") -> bool:
+        return all(value <= getattr(tolerance, name) for name, value in asdict(self).items())
+
+    def __str__(self) -> str:
+        return ", ".join(f"{name} {value:.4f}" for name, value in asdict(self).items())
+
+
+# We round weights and the inputs of matrix products to bf16. docs/testing.md has the measured figures.
+TINY_TOLERANCE = Distance(worst_logprob=0.12, mean_logprob=0.02, worst_tensor=0.04, whole_gradient=0.025)
+SMOLLM2_TOLERANCE = Distance(worst_logprob=0.4, mean_logprob=0.04, worst_tensor=0.09, whole_gradient=0.03)
+
+# Widths that no kernel's tile divides, and grouped-query attention.
+TINY_SHAPE = {
+    "vocab_size": 211,
+    "hidden_size": 72,
+    "intermediate_size": 150,
+    "num_hidden_layers": 3,
+    "num_attention_heads": 6,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 512,
+}
+PLAIN_ROPE = {"rope_type": "default", "rope_theta": 500.0}
+# With these, a head has pairs that are kept, pairs that are blended and pairs that are slowed.
+LLAMA3_ROPE = PLAIN_ROPE | {
+    "rope_type": "llama3",
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 64,
+}
+
+
+@dataclass(frozen=True)
+class Tiny:
+    family: str
+    dtype: torch.dtype
+    tied: bool
+    sharded: bool
+    rope: dict[str, Any]
+    head_dim: int | None = None
+
+
+TINY_MODELS = {
+    "llama3-bf16-sharded": Tiny("llama", torch.bfloat16, tied=False, sharded=True, rope=LLAMA3_ROPE),
+    "qwen2-f16-tied": Tiny("qwen2", torch.float16, tied=True, sharded=False, rope=PLAIN_ROPE),
+    "qwen3-f32-sharded": Tiny("qwen3", torch.float32, tied=False, sharded=True, rope=PLAIN_ROPE, head_dim=40),
+}
+
+
+@dataclass(frozen=True)
+class Sequence:
+    tokens: list[int]
+    targets: list[int]
+    weights: list[float]
+    temperature: float = TEMPERATURE
+
+
+@dataclass(frozen=True)
+class Result:
+    logprobs: torch.Tensor
+    gradient: dict[str, torch.Tensor]
+
+    def distance_to(self, reference: "Result") -> Distance:
+        def shapes(result: Result) -> Any:
+            return result.logprobs.shape, {name: tensor.shape for name, tensor in result.gradient.items()}
+
+        assert shapes(self) == shapes(reference)
+        gaps = (self.logprobs - reference.logprobs).abs()
+        norms = torch.stack([tensor.norm() for tensor in reference.gradient.values()])
+        errors = torch.stack([(self.gradient[name] - g).norm() for name, g in reference.gradient.items()])
+        figures = gaps.max(), gaps.mean(), (errors / norms).max(), errors.norm() / norms.norm()
+        return Distance(*map(float, figures))
+
+
+@dataclass(frozen=True)
+class Case:
+    model: Path
+    adapter: Path
+    sequences: list[Sequence]
+
+    def ours(self, kernel_path: str) -> Result:
+        file = self.adapter.with_name(f"gradient-{kernel_path}.safetensors")
+        request = json.dumps([asdict(sequence) for sequence in self.sequences])
+        logprobs = probe(self.model, self.adapter, kernel_path, file, request=request)
+        return Result(torch.cat([torch.tensor(row) for row in logprobs]), load_file(file))
+
+    def theirs(self, base: Any) -> Result:
+        """One sequence at a time, so nothing is shared, packed or padded."""
+        model = PeftModel.from_pretrained(base, self.adapter, is_trainable=True)
+        logprobs = []
+        for sequence in self.sequences:
+            tokens, targets = torch.tensor(sequence.tokens), torch.tensor(sequence.targets)
+            logits = model(tokens[None], logits_to_keep=targets - 1).logits[0].float() / sequence.temperature
+            picked = logits.log_softmax(-1).gather(1, tokens[targets, None])[:, 0]
+            (picked @ torch.tensor(sequence.weights)).backward()
+            logprobs.append(picked.detach())
+        trained = {name.replace(".default", ""): p for name, p in model.named_parameters() if p.requires_grad}
+        return Result(torch.cat(logprobs), {name: p.grad for name, p in trained.items()})
+
+    def base(self, dtype: torch.dtype = torch.float32, **settings: Any) -> Any:
+        return AutoModelForCausalLM.from_pretrained(self.model, dtype=dtype, **settings)
+
+    def check(self, kernel_paths: list[str], tolerance: Distance) -> None:
+        reference = self.theirs(self.base())
+        distances = {path: self.ours(path).distance_to(reference) for path in kernel_paths}
+        for_scale = {"their bf16": self.theirs(self.base(torch.bfloat16)).distance_to(reference)}
+        print(f"\n{len(reference.logprobs)} log-probs, {len(reference.gradient)} gradient tensors")
+        for name, distance in (distances | for_scale).items():
+            print(f"{name:>12}: {distance}")
+        assert {path for path, distance in distances.items() if not distance.is_within(tolerance)} == set()
+
+
+def probe(*arguments: str | Path, request: str = "") -> Any:
+    return json.loads(subprocess.check_output([PROBE, *arguments], input=request, text=True))
+
+
+def weighted(tokens: list[int], targets: range) -> Sequence:
+    return Sequence(tokens, list(targets), torch.randn(len(targets)).tolist())
+
+
+def save_adapter(model_dir: Path, folder: Path, deviation: float) -> Path:
+    """B is random, since at zero it would hide A from both passes."""
+    base = AutoModelForCausalLM.from_pretrained(model_dir, dtype=torch.float32)
+    model = get_peft_model(base, LoraConfig(r=6, lora_alpha=15, target_modules="all-linear"))
+    for name, parameter in model.named_parameters():
+        if "lora_B" in name:
+            torch.nn.init.normal_(parameter, std=deviation)
+    model.save_pretrained(folder / "adapter")
+    return folder / "adapter"
+
+
+def tiny_case(tiny: Tiny, folder: Path) -> Case:
+    torch.manual_seed(0)
+    settings = TINY_SHAPE | {"tie_word_embeddings": tiny.tied, "rope_parameters": dict(tiny.rope)}
+    if tiny.head_dim:
+        settings["head_dim"] = tiny.head_dim
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(tiny.family, **settings))
+    # transformers starts with unit norms, zero biases and near-uniform attention, which hide mistakes.
+    for name, parameter in model.named_parameters():
+        if "norm" in name:
+            torch.nn.init.uniform_(parameter, 0.5, 1.5)
+        else:
+            torch.nn.init.normal_(parameter, std=0.5 if "bias" in name else parameter.shape[1] ** -0.5)
+    model.to(tiny.dtype).save_pretrained(folder / "model", max_shard_size="100KB" if tiny.sharded else "1GB")
+    assert (folder / "model/model.safetensors.index.json").exists() == tiny.sharded
+
+    def draw(length: int) -> list[int]:
+        return torch.randint(model.config.vocab_size, (length,)).tolist()
+
+    system = draw(19)
+    prompts = [system + draw(14), system + draw(51)]
+    replies = [draw(1), draw(23), draw(190), draw(260)]
+    sequences = [weighted(p + r, range(len(p), len(p + r))) for p in prompts for r in replies]
+    sequences += [
+        weighted(sequences[1].tokens, range(1, 50, 3)),  # A twin, with scattered targets in shared rows.
+        weighted(prompts[0], range(10, 33)),  # A prefix of others.
+        weighted(draw(2), range(1, 2)),
+    ]
+    return Case(folder / "model", save_adapter(folder / "model", folder, deviation=0.05), sequences)
+
+
+@pytest.mark.parametrize("name", TINY_MODELS)
+def test_a_tiny_model_agrees_on_every_kernel_path(name: str, tmp_path: Path) -> None:
+    tiny_case(TINY_MODELS[name], tmp_path).check(probe("paths"), TINY_TOLERANCE)
+
+
+def test_smollm2_agrees_on_every_vector_path(model_dir: Path, tokenizer: Any, tmp_path: Path) -> None:
+    torch.manual_seed(0)
+    sequences = []
+    for row in map(json.loads, (TICKETS / "train.jsonl").read_text().splitlines()[:3]):
+        chat = [{"role": "user", "content": row["prompt"]}]
+        prompt = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_dict=False)
+        for reply in ("{}", "The value is {}.", "The value that you asked for is {}. Can I help with more?"):
+            tokens = prompt + tokenizer.encode(reply.format(row["answer"]) + tokenizer.eos_token)
+            sequences.append(weighted(tokens, range(len(prompt), len(tokens))))
+    case = Case(model_dir, save_adapter(model_dir, tmp_path, deviation=0.02), sequences)
+    case.check([path for path in probe("paths") if path != "plain"] or ["plain"], SMOLLM2_TOLERANCE)
+
+
+@pytest.mark.parametrize(
+    ("name", "ignored", "neutral"),
+    [
+        ("llama3-bf16-sharded", "input_layernorm.weight", 1.0),
+        ("qwen2-f16-tied", "k_proj.bias", 0.0),
+        ("qwen3-f32-sharded", "k_norm.weight", 1.0),
+    ],
+)
+def test_the_tolerance_catches_an_ignored_weight(
+    name: str, ignored: str, neutral: float, tmp_path: Path
+) -> None:
+    case = tiny_case(TINY_MODELS[name], tmp_path)
+    wrong = case.base()
+    last = [parameter for key, parameter in wrong.named_parameters() if key.endswith(ignored)][-1]
+    torch.nn.init.constant_(last, neutral)
+    assert not case.ours("auto").distance_to(case.theirs(wrong)).is_within(TINY_TOLERANCE)
+
+
+def test_the_tolerance_catches_ignored_rope_scaling(tmp_path: Path) -> None:
+    case = tiny_case(TINY_MODELS["llama3-bf16-sharded"], tmp_path)
+    wrong = case.base(rope_parameters=dict(PLAIN_ROPE))
+    assert not case.ours("auto").distance_to(case.theirs(wrong)).is_within(TINY_TOLERANCE)
