@@ -1,0 +1,22 @@
+"""The model and data that both sides of the benchmark use. Imports are late, to keep the importer small."""
+
+from pathlib import Path
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+ROOT = Path(__file__).resolve().parents[1]
+TICKETS = ROOT / "crates/envs/data/tickets"
+
+
+def download_model() -> Path:
+    from huggingface_hub import snapshot_download
+
+    return Path(snapshot_download(MODEL, allow_patterns=["*.json", "model.safetensors"]))
+
+
+def download_gsm8k(folder: Path) -> Path:
+    """Writes the training split as JSONL of `question` and `answer`."""
+    from datasets import load_dataset
+
+    file = folder / "gsm8k.jsonl"
+    load_dataset("openai/gsm8k", "main", split="train").to_json(file)
+    return file
