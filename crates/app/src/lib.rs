@@ -1,1 +1,69 @@
-//! Workflows: runs, adapters and evaluation
+//! Clotho's workflows. Each command is a method of [`App`], which takes plain values, reports
+//! [`Event`]s as it goes, and returns something that serialises to the command's JSON.
+
+mod adapters;
+mod doctor;
+mod error;
+mod evaluation;
+mod event;
+mod files;
+mod home;
+mod machine;
+mod models;
+mod runs;
+mod settings;
+mod task;
+mod training;
+
+use std::sync::Arc;
+
+pub use adapters::AdapterInfo;
+pub use clotho_core::Interrupt;
+pub use clotho_envs::Rule;
+use clotho_remote::Hub;
+pub use clotho_train::{Metrics, Score};
+pub use doctor::{Check, Verdict};
+pub use error::AppError;
+pub use evaluation::{Evaluation, Example};
+pub use event::Event;
+use home::Home;
+pub use runs::{RunDetail, RunInfo, Status};
+pub use settings::Overrides;
+pub use training::Trained;
+
+type Result<T, E = AppError> = std::result::Result<T, E>;
+
+pub struct App {
+    home: Home,
+    hub: Hub,
+    interrupt: Interrupt,
+    observer: Arc<dyn Fn(Event<'_>) + Send + Sync>,
+}
+
+impl App {
+    /// Finds the user's home and keys. Nothing is created until a command has something to store.
+    pub fn open(interrupt: Interrupt, observer: impl Fn(Event<'_>) + Send + Sync + 'static) -> Result<Self> {
+        let (home, observer) = (Home::locate()?, Arc::new(observer));
+        let keys = home.keys();
+        let downloads = Arc::clone(&observer);
+        let hub = Hub::from_env(|name| std::env::var(name).ok().or_else(|| keys.get(name).cloned()))
+            .interrupt(interrupt.clone())
+            .on_progress(move |it| {
+                downloads(Event::Downloading { file: &it.file, done: it.done, total: it.total })
+            });
+        Ok(Self { home, hub, interrupt, observer })
+    }
+
+    fn tell(&self, event: Event<'_>) {
+        (self.observer)(event);
+    }
+
+    fn warn(&self, text: impl AsRef<str>) {
+        self.tell(Event::Warning(text.as_ref()));
+    }
+
+    /// The records that could be read. One that cannot is reported, and does not hide the others.
+    fn readable<T>(&self, records: impl Iterator<Item = Result<T>>) -> Vec<T> {
+        records.filter_map(|record| record.inspect_err(|error| self.warn(error.to_string())).ok()).collect()
+    }
+}

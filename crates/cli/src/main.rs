@@ -1,1 +1,126 @@
-fn main() {}
+//! The `clotho` binary. It parses a command, calls `clotho_app`, and prints the result: on stdout,
+//! as text or as one JSON document. Progress and errors go to stderr.
+
+mod args;
+mod chart;
+mod progress;
+mod report;
+
+use std::io::Write;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use clap::Parser;
+use clotho_app::{App, AppError, Interrupt, Verdict};
+use console::style;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::args::{AdapterCommand, Cli, Command, RunCommand, TrainCommand};
+use crate::progress::Progress;
+
+const FAILED: u8 = 1;
+const BAD_INPUT: u8 = 2;
+
+/// A command's result, in both forms.
+struct Output {
+    json: Value,
+    text: String,
+    status: u8,
+}
+
+fn main() -> ExitCode {
+    let words = args::normalise(std::env::args_os());
+    let wants_json = words.iter().any(|word| word == "--json");
+    let output = match Cli::try_parse_from(words) {
+        Ok(cli) => {
+            let progress = Arc::new(Progress::default());
+            let outcome = run(cli.command, Arc::clone(&progress));
+            progress.clear();
+            outcome.unwrap_or_else(|error| failure(&error))
+        }
+        Err(usage) if wants_json && usage.use_stderr() => {
+            _ = usage.print();
+            Output {
+                json: json!({ "error": usage.render().to_string() }),
+                text: String::new(),
+                status: BAD_INPUT,
+            }
+        }
+        Err(usage) => usage.exit(),
+    };
+    let text = if wants_json { format!("{:#}\n", output.json) } else { output.text };
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
+            progress::say(format!("error: cannot write the result: {error}"));
+            FAILED.into()
+        }
+        _ => output.status.into(),
+    }
+}
+
+fn run(command: Command, progress: Arc<Progress>) -> Result<Output, AppError> {
+    let app = App::open(catch_interrupts(), move |event| progress.show(event))?;
+    Ok(match command {
+        Command::Train(TrainCommand::Grpo(args)) => {
+            output(&app.train_grpo(&args.task.env, &args::overrides(&args, &args.task))?, report::trained)
+        }
+        Command::Eval(args) => {
+            output(&app.evaluate(&args.task.env, &args::overrides(&args, &args.task))?, report::evaluation)
+        }
+        Command::Run(RunCommand::List) => output(app.runs()?.as_slice(), report::runs),
+        Command::Run(RunCommand::Status(run)) => {
+            let detail = app.run(run.id.as_deref())?;
+            let mut json = json!(detail.run);
+            json["latest"] = json!(detail.metrics.last());
+            Output { json, text: report::status(&detail), status: 0 }
+        }
+        Command::Run(RunCommand::Results(run)) => output(&app.run(run.id.as_deref())?, report::results),
+        Command::Run(RunCommand::Resume { run, machine }) => {
+            output(&app.resume(run.id.as_deref(), &args::flags(&machine))?, report::trained)
+        }
+        Command::Adapter(AdapterCommand::List) => output(app.adapters()?.as_slice(), report::adapters),
+        Command::Adapter(AdapterCommand::Show { name }) => output(&app.adapter(&name)?, report::adapter),
+        Command::Doctor => {
+            let checks = app.doctor();
+            let ok = checks.iter().all(|check| check.status != Verdict::Failed);
+            Output {
+                json: json!({ "ok": ok, "checks": checks }),
+                text: report::checks(&checks),
+                status: if ok { 0 } else { FAILED },
+            }
+        }
+    })
+}
+
+fn output<T: Serialize + ?Sized>(result: &T, text: fn(&T) -> String) -> Output {
+    Output { json: json!(result), text: text(result), status: 0 }
+}
+
+fn failure(error: &AppError) -> Output {
+    progress::say(format!(
+        "{} {}",
+        style("error:").for_stderr().red().bold(),
+        report::printable(&error.to_string())
+    ));
+    let mut json = json!({ "error": error.to_string() });
+    if let AppError::Run { run_id, .. } = error {
+        json["run_id"] = json!(run_id);
+    }
+    Output { json, text: String::new(), status: if error.is_input() { BAD_INPUT } else { FAILED } }
+}
+
+/// The first Ctrl-C or SIGTERM asks for an orderly stop. A second ends the process, which is safe too.
+fn catch_interrupts() -> Interrupt {
+    let interrupt = Interrupt::default();
+    let shared = interrupt.clone();
+    // Without a handler a signal kills us, and a run resumes from its last checkpoint.
+    _ = ctrlc::set_handler(move || {
+        if shared.is_raised() {
+            std::process::exit(FAILED.into());
+        }
+        shared.raise();
+        progress::say("\nStopping. Press Ctrl-C again to quit at once.");
+    });
+    interrupt
+}

@@ -1,1 +1,19 @@
-//! Losses, the training loop and evaluation
+//! Losses, the one training loop, and evaluation. Everything is written against
+//! [`Backend`](clotho_core::Backend), and knows neither which one it has nor where a run is stored.
+
+mod error;
+mod evaluate;
+mod group;
+mod grpo;
+mod loss;
+mod metrics;
+mod stall;
+mod train;
+
+pub use error::TrainError;
+pub use evaluate::{Score, evaluate};
+pub use group::Truncated;
+pub use grpo::{Grpo, GrpoSettings};
+pub use loss::{LossKind, PolicyLoss};
+pub use metrics::Metrics;
+pub use train::{Ending, Journal, Progress, Schedule, train};

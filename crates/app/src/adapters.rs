@@ -1,0 +1,106 @@
+//! Named adapters. `adapters/NAME/` is a PEFT folder, with our record of where it came from.
+
+use std::path::PathBuf;
+
+use clotho_core::Backend;
+use clotho_engine::AdapterConfig;
+use clotho_train::Score;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::files::{folders, publish, read_record, write_record};
+use crate::home::is_plain_name;
+use crate::runs::Run;
+use crate::settings::Settings;
+use crate::{App, AppError, Result};
+
+const RECORD: &str = "clotho.json";
+
+#[derive(Clone, Debug, Serialize)]
+pub struct AdapterInfo {
+    pub name: String,
+    pub path: PathBuf,
+    pub base_model: String,
+    pub base_revision: Option<String>,
+    pub rank: usize,
+    pub alpha: f32,
+    /// Absent for a PEFT folder that was copied in.
+    #[serde(flatten)]
+    pub origin: Option<Origin>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Origin {
+    pub created: Timestamp,
+    pub run_id: String,
+    pub method: String,
+    pub env: String,
+    pub parent: Option<PathBuf>,
+    pub steps: usize,
+    pub before: Option<Score>,
+    pub after: Option<Score>,
+    pub config: Settings,
+}
+
+impl App {
+    /// Newest first.
+    pub fn adapters(&self) -> Result<Vec<AdapterInfo>> {
+        let mut adapters =
+            self.readable(folders(&self.home.adapters())?.iter().map(|name| self.adapter(name)));
+        adapters
+            .sort_by_key(|adapter| std::cmp::Reverse(adapter.origin.as_ref().map(|origin| origin.created)));
+        Ok(adapters)
+    }
+
+    pub fn adapter(&self, name: &str) -> Result<AdapterInfo> {
+        let path = self.home.adapters().join(name);
+        if !is_plain_name(name) || !path.is_dir() {
+            return Err(AppError::Input(format!(
+                "there is no adapter `{name}`; `clotho adapter list` shows those that exist"
+            )));
+        }
+        let origin = path.join(RECORD).exists().then(|| read_record(&path.join(RECORD))).transpose()?;
+        let AdapterConfig { base, rank, alpha } = AdapterConfig::load(&path)?;
+        Ok(AdapterInfo {
+            name: name.into(),
+            path,
+            base_model: base.name,
+            base_revision: base.revision,
+            rank,
+            alpha,
+            origin,
+        })
+    }
+
+    /// Saves a run's result, and returns its name. An existing adapter is never replaced.
+    pub(crate) fn publish_adapter(&self, run: &Run, backend: &dyn Backend) -> Result<String> {
+        let record = &run.record;
+        let origin = Origin {
+            created: Timestamp::now(),
+            run_id: record.run_id.clone(),
+            method: record.method.clone(),
+            env: record.env.clone(),
+            parent: record.parent.clone(),
+            steps: run.detail(&self.home)?.run.steps,
+            before: record.before,
+            after: record.after,
+            config: record.settings.clone(),
+        };
+        let mut name = record.adapter.clone();
+        loop {
+            let dir = self.home.adapters().join(&name);
+            if !dir.exists() {
+                publish(&dir, |draft| {
+                    backend.save_adapter(draft)?;
+                    write_record(&draft.join(RECORD), &origin)
+                })?;
+            }
+            // It may also be ours from just before a kill.
+            if read_record::<Origin>(&dir.join(RECORD)).is_ok_and(|found| found.run_id == record.run_id) {
+                return Ok(name);
+            }
+            self.warn(format!("another adapter took the name `{name}` meanwhile, so this one is `{name}-2`"));
+            name += "-2";
+        }
+    }
+}

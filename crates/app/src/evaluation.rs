@@ -1,0 +1,71 @@
+//! `eval`, and the scores on either side of a training run.
+
+use clotho_chat::{Chat, ChatPolicy};
+use clotho_core::Backend;
+use clotho_envs::{Environment, Limits, Purpose};
+use clotho_train::Score;
+use serde::Serialize;
+
+use crate::models::Work;
+use crate::settings::Settings;
+use crate::{App, Event, Overrides, Result};
+
+/// Replies that are kept to be shown.
+const EXAMPLES: usize = 3;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Evaluation {
+    #[serde(flatten)]
+    pub score: Score,
+    pub skipped: usize,
+    pub examples: Vec<Example>,
+}
+
+/// The reply to one of the first held-out items. These are never stored: they may hold secrets.
+#[derive(Clone, Debug, Serialize)]
+pub struct Example {
+    pub prompt: String,
+    pub answer: String,
+    pub reply: String,
+    pub success: bool,
+}
+
+impl App {
+    pub fn evaluate(&self, env: &str, overrides: &Overrides) -> Result<Evaluation> {
+        let settings = self.settings(env, overrides)?;
+        let items = self.load_items(env, &settings, Purpose::Evaluate)?;
+        let model = self.locate(&settings.model)?;
+        let task = self.fit_items(items, &model, &settings, Purpose::Evaluate)?;
+        let work = Work { longest: task.longest, sequences: task.held_out().len(), trains: false };
+        let mut backend = self.open_backend(&model, &settings, work)?;
+        let (score, examples) = self.score(&mut backend, &model.chat, &task, &settings)?;
+        Ok(Evaluation { score, skipped: task.skipped, examples })
+    }
+
+    pub(crate) fn score(
+        &self,
+        backend: &mut dyn Backend,
+        chat: &Chat,
+        env: &dyn Environment,
+        settings: &Settings,
+    ) -> Result<(Score, Vec<Example>)> {
+        let limits =
+            Limits { max_tokens: settings.max_tokens, temperature: settings.eval_temperature as f32 };
+        let progress = |done| self.tell(Event::Scoring { done, total: env.held_out().len() });
+        let (score, rollouts) = clotho_train::evaluate(
+            &mut ChatPolicy::new(chat, backend),
+            env,
+            limits,
+            settings.seed,
+            progress,
+        )?;
+        self.tell(Event::Scored(&score));
+        let examples = env.held_out().iter().zip(rollouts).take(EXAMPLES).map(|(item, rollout)| Example {
+            prompt: item.prompt.last().map(|message| message.content.clone()).unwrap_or_default(),
+            answer: item.answer.clone(),
+            success: rollout.is_success(),
+            reply: rollout.reply.text,
+        });
+        Ok((score, examples.collect()))
+    }
+}

@@ -1,0 +1,31 @@
+use clotho_train::{Metrics, Score};
+
+/// What a long command says while it works.
+#[derive(Clone, Copy, Debug)]
+pub enum Event<'a> {
+    Warning(&'a str),
+    Downloading {
+        file: &'a str,
+        done: u64,
+        total: u64,
+    },
+    /// `memory` is the most that the job should take, in bytes.
+    Opened {
+        model: &'a str,
+        kernels: &'a str,
+        threads: usize,
+        memory: u64,
+    },
+    Scoring {
+        done: usize,
+        total: usize,
+    },
+    Scored(&'a Score),
+    /// `history` holds the steps that a resumed run has already taken.
+    Training {
+        run_id: &'a str,
+        steps: usize,
+        history: &'a [Metrics],
+    },
+    Stepped(&'a Metrics),
+}

@@ -1,0 +1,99 @@
+//! Writing so that a kill or a power cut leaves the old thing or the new, never a part of one.
+//! Unfinished work has a name that starts with a dot, and nothing reads it.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::{AppError, Result};
+
+/// The version of every record that this build writes, and the newest that it reads.
+const FORMAT: u64 = 1;
+const DRAFT: &str = ".draft-";
+
+#[derive(Serialize)]
+struct Versioned<'a, T> {
+    format: u64,
+    #[serde(flatten)]
+    record: &'a T,
+}
+
+pub(crate) fn write_record(path: &Path, record: &impl Serialize) -> Result<()> {
+    let write = || -> io::Result<()> {
+        let mut draft = tempfile::Builder::new().prefix(DRAFT).tempfile_in(parent(path))?;
+        draft.write_all(&serde_json::to_vec_pretty(&Versioned { format: FORMAT, record })?)?;
+        draft.as_file().sync_all()?;
+        draft.persist(path)?;
+        sync(parent(path))
+    };
+    write().map_err(AppError::io(path))
+}
+
+pub(crate) fn read_record<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    let damaged = |error| {
+        AppError::Input(format!("{} is damaged ({error}); restore it, or delete its folder", path.display()))
+    };
+    let json: serde_json::Value =
+        serde_json::from_slice(&fs::read(path).map_err(AppError::io(path))?).map_err(damaged)?;
+    match json["format"].as_u64() {
+        Some(newer) if newer > FORMAT => Err(AppError::Input(format!(
+            "{} has format {newer}, and this version reads up to {FORMAT}; upgrade Clotho",
+            path.display()
+        ))),
+        _ => serde_json::from_value(json).map_err(damaged),
+    }
+}
+
+/// Makes the folder `path` appear whole, with what `fill` puts in it. It fails if one is there.
+pub(crate) fn publish<T>(path: &Path, fill: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
+    create_private(parent(path))?;
+    let draft =
+        tempfile::Builder::new().prefix(DRAFT).tempdir_in(parent(path)).map_err(AppError::io(path))?;
+    let filled = fill(draft.path())?;
+    let commit = || -> io::Result<()> {
+        fs::read_dir(draft.path())?.try_for_each(|entry| sync(&entry?.path()))?;
+        sync(draft.path())?;
+        fs::rename(draft.path(), path)?;
+        sync(parent(path))
+    };
+    commit().map_err(AppError::io(path))?;
+    Ok(filled)
+}
+
+pub(crate) fn create_private(dir: &Path) -> Result<()> {
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(dir).map_err(AppError::io(dir))
+}
+
+/// The finished folders in `dir`, by name. A folder that does not exist yet has none.
+pub(crate) fn folders(dir: &Path) -> Result<Vec<String>> {
+    let entries = match fs::read_dir(dir) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries.map_err(AppError::io(dir))?,
+    };
+    let folders = entries.flatten().filter(|entry| entry.path().is_dir());
+    let mut names = Vec::from_iter(folders.filter_map(|entry| entry.file_name().into_string().ok()));
+    names.retain(|name| !name.starts_with('.'));
+    names.sort();
+    Ok(names)
+}
+
+/// A small text file that a person wrote, in whichever encoding their editor chose.
+pub(crate) fn read_text(path: &Path) -> io::Result<String> {
+    let bytes = fs::read(path)?;
+    let fallback =
+        if str::from_utf8(&bytes).is_ok() { encoding_rs::UTF_8 } else { encoding_rs::WINDOWS_1252 };
+    // A byte-order mark outranks the fallback.
+    Ok(fallback.decode(&bytes).0.into_owned())
+}
+
+fn parent(path: &Path) -> &Path {
+    path.parent().unwrap_or(path)
+}
+
+fn sync(path: &Path) -> io::Result<()> {
+    File::open(path)?.sync_all()
+}

@@ -1,0 +1,52 @@
+//! `CLOTHO_HOME`: where everything of the user's is kept.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use crate::{AppError, Result};
+
+pub(crate) struct Home(PathBuf);
+
+impl Home {
+    pub fn locate() -> Result<Self> {
+        let root = folder("CLOTHO_HOME", ".clotho");
+        let root = root.ok_or_else(|| AppError::Input("found no home folder; set CLOTHO_HOME".into()))?;
+        Ok(Self(std::path::absolute(&root).map_err(AppError::io(&root))?))
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn runs(&self) -> PathBuf {
+        self.0.join("runs")
+    }
+
+    pub fn adapters(&self) -> PathBuf {
+        self.0.join("adapters")
+    }
+
+    pub fn config(&self) -> PathBuf {
+        self.0.join("config.yaml")
+    }
+
+    /// Keys from our `.env`, and then from Hermes's. They are not put into the process's
+    /// environment, where a child would inherit them.
+    pub fn keys(&self) -> HashMap<String, String> {
+        let files =
+            folder("HERMES_HOME", ".hermes").into_iter().chain([self.0.clone()]).map(|dir| dir.join(".env"));
+        let texts = Vec::from_iter(files.filter_map(|file| crate::files::read_text(&file).ok()));
+        texts.iter().flat_map(|text| dotenvy::from_read_iter(text.as_bytes())).flatten().collect()
+    }
+}
+
+fn folder(variable: &str, default: &str) -> Option<PathBuf> {
+    let named = std::env::var_os(variable).filter(|path| !path.is_empty());
+    named.map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(default)))
+}
+
+/// Whether `name` is safe as the name of a folder, and as a word in a command.
+pub(crate) fn is_plain_name(name: &str) -> bool {
+    let plain = name.chars().all(|c| c.is_alphanumeric() || "._-".contains(c));
+    plain && name.len() <= 200 && name.starts_with(|c: char| c.is_alphanumeric() || c == '_')
+}

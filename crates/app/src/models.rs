@@ -1,0 +1,164 @@
+//! From what `--model` says to a running backend.
+//!
+//! It goes in two stages, so that an unsupported model, or a job that cannot fit, is refused before
+//! its weights are downloaded.
+
+use std::path::{Path, PathBuf};
+
+use clotho_chat::Chat;
+use clotho_engine::{
+    Adapter, AdapterConfig, BaseModel, Budget, Config, Cpu, Job, KernelPath, Local, Model, weight_files,
+};
+use clotho_remote::{Repo, RepoKind};
+
+use crate::home::is_plain_name;
+use crate::machine::{self, GB};
+use crate::settings::{DEFAULT_MODEL, Settings};
+use crate::{App, AppError, Event, Result};
+
+/// The tokenizer, the items and the program itself.
+const OVERHEAD: u64 = 100 << 20;
+
+/// A model that has been found and understood, but not yet loaded.
+pub(crate) struct Located {
+    pub base: BaseModel,
+    /// The adapter that `--model` named, if it named one.
+    pub adapter: Option<(PathBuf, AdapterConfig)>,
+    pub config: Config,
+    pub chat: Chat,
+    folder: Folder,
+}
+
+/// A folder on disk, or a hub snapshot whose files arrive as they are asked for.
+enum Folder {
+    Local(PathBuf),
+    Hub(Repo),
+}
+
+/// What a backend is opened for.
+#[derive(Clone, Copy)]
+pub(crate) struct Work {
+    /// Tokens in the longest prompt with its reply.
+    pub longest: usize,
+    pub sequences: usize,
+    pub trains: bool,
+}
+
+impl App {
+    pub(crate) fn locate(&self, model: &str) -> Result<Located> {
+        // No command promotes an adapter, so the live model is the base.
+        let model = if model == "live" { DEFAULT_MODEL } else { model };
+        let named = Some(self.home.adapters().join(model)).filter(|dir| is_plain_name(model) && dir.is_dir());
+        let (folder, base) = match named {
+            Some(dir) => (Folder::Local(dir), BaseModel::default()),
+            None => self.folder(model, None)?,
+        };
+        folder.fetch(&AdapterConfig::FILES[..1])?;
+        if !folder.dir().join(AdapterConfig::FILE).exists() {
+            return Located::read(folder, base, None);
+        }
+        folder.fetch(&AdapterConfig::FILES)?;
+        self.locate_exactly(&AdapterConfig::load(folder.dir())?.base, Some(folder.dir()))
+    }
+
+    /// This very revision of a base model, under the adapter in that folder.
+    pub(crate) fn locate_exactly(&self, base: &BaseModel, adapter: Option<&Path>) -> Result<Located> {
+        let (folder, base) = self.folder(&base.name, base.revision.as_deref())?;
+        let adapter = adapter.map(|dir| AdapterConfig::load(dir).map(|config| (dir.to_owned(), config)));
+        Located::read(folder, base, adapter.transpose()?)
+    }
+
+    fn folder(&self, name: &str, revision: Option<&str>) -> Result<(Folder, BaseModel)> {
+        let path = Path::new(name);
+        if path.is_dir() {
+            let dir = path.canonicalize().map_err(AppError::io(path))?;
+            return Ok((
+                Folder::Local(dir.clone()),
+                BaseModel { name: dir.display().to_string(), revision: None },
+            ));
+        }
+        if path.exists() || name.matches('/').count() != 1 || name.starts_with(['/', '.', '~']) {
+            return Err(AppError::Input(format!(
+                "`{name}` is not a model. Name a folder with safetensors weights, a hub id such as {DEFAULT_MODEL}, \
+                 or an adapter from `clotho adapter list`"
+            )));
+        }
+        let repo = self.hub.repo(RepoKind::Model, name, revision)?;
+        let base = BaseModel { name: name.to_owned(), revision: Some(repo.commit().to_owned()) };
+        Ok((Folder::Hub(repo), base))
+    }
+
+    /// For training, a model without an adapter gets a new one.
+    pub(crate) fn open_backend(&self, model: &Located, settings: &Settings, work: Work) -> Result<Local> {
+        let Located { base, config, folder, .. } = model;
+        let Work { longest, sequences, trains } = work;
+        let fresh_rank = if trains { settings.rank } else { 0 };
+        let rank = model.adapter.as_ref().map_or(fresh_rank, |(_, adapter)| adapter.rank);
+        let job = Job { longest, sequences, rank, trains };
+        let budget = fit(config, job, settings)?;
+
+        folder.fetch(&["model.safetensors", "model.safetensors.index.json"])?;
+        if let Folder::Hub(repo) = folder {
+            // With the hub out of reach, only asking for a file tells an outage from an absence.
+            let shards = weight_files(repo.dir())?.into_iter();
+            let mut wanted = shards.filter(|file| repo.is_offline() || repo.files().contains(file));
+            wanted.try_for_each(|file| repo.get(&file).map(drop))?;
+        }
+        let path: KernelPath =
+            settings.kernels.parse().map_err(|error| AppError::Input(format!("{error}")))?;
+        let cpu = Cpu::new(path, settings.threads.unwrap_or_else(machine::cores));
+        let weights = Model::load(folder.dir(), config.clone(), &cpu)?;
+        let adapter = match &model.adapter {
+            Some((dir, _)) => Some(Adapter::load(dir, config, settings.seed)?),
+            None => trains.then(|| Adapter::new(config, rank, settings.alpha as f32, settings.seed)),
+        };
+        let (kernels, memory) = (path.to_string(), budget.bytes(config, job) + OVERHEAD);
+        self.tell(Event::Opened { model: &base.name, kernels: &kernels, threads: cpu.threads(), memory });
+        Ok(Local::new(cpu, weights, base.clone(), adapter)
+            .with_budget(budget)
+            .with_interrupt(self.interrupt.clone()))
+    }
+}
+
+fn fit(config: &Config, job: Job, settings: &Settings) -> Result<Budget> {
+    let (available, whose) = match settings.max_memory {
+        Some(gigabytes) => ((gigabytes * GB) as u64, "--max-memory allows"),
+        None => (machine::available_memory(), "this machine has free"),
+    };
+    Budget::fit(config, job, available.saturating_sub(OVERHEAD)).map_err(|needed| {
+        AppError::Input(format!(
+            "with sequences of up to {} tokens, this job needs {:.1} GB of memory, and {whose} {:.1} GB. Lower \
+             --max-tokens or --rank, leave out long prompts with --max-length, or choose a smaller --model",
+            job.longest,
+            needed.saturating_add(OVERHEAD) as f64 / GB,
+            available as f64 / GB,
+        ))
+    })
+}
+
+impl Located {
+    fn read(folder: Folder, base: BaseModel, adapter: Option<(PathBuf, AdapterConfig)>) -> Result<Self> {
+        folder.fetch(&["config.json"])?;
+        let config = Config::load(folder.dir())?;
+        folder.fetch(Chat::FILES)?;
+        Ok(Self { chat: Chat::load(folder.dir())?, base, adapter, config, folder })
+    }
+}
+
+impl Folder {
+    fn dir(&self) -> &Path {
+        match self {
+            Self::Local(dir) => dir,
+            Self::Hub(repo) => repo.dir(),
+        }
+    }
+
+    /// Makes sure of those among `files` that the model has.
+    fn fetch(&self, files: &[&str]) -> Result<()> {
+        if let Self::Hub(repo) = self {
+            let mut present = repo.files().iter().filter(|file| files.contains(&file.as_str()));
+            present.try_for_each(|file| repo.get(file).map(drop))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,136 @@
+//! `run list`, `run status` and `run results`: looking at runs from outside.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use clotho_train::{Metrics, Score};
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::{LOCK, METRICS, RECORD, Record, Status};
+use crate::files::{folders, read_record};
+use crate::home::{Home, is_plain_name};
+use crate::settings::Settings;
+use crate::{App, AppError, Result};
+
+#[derive(Clone, Debug, Serialize)]
+pub struct RunInfo {
+    pub run_id: String,
+    pub status: Status,
+    /// The latest step that was completed.
+    pub step: usize,
+    /// The same figure, by the name that results use.
+    pub steps: usize,
+    pub planned_steps: usize,
+    pub created: Timestamp,
+    pub method: String,
+    pub env: String,
+    pub model: String,
+    /// Both are absent until the run has completed.
+    pub adapter: Option<String>,
+    pub adapter_path: Option<PathBuf>,
+    pub mastered: bool,
+    pub skipped: usize,
+    pub train_s: f64,
+    pub step_s: Option<f64>,
+    pub peak_mb: u64,
+    pub before: Option<Score>,
+    pub after: Option<Score>,
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct RunDetail {
+    #[serde(flatten)]
+    pub run: RunInfo,
+    pub config: Settings,
+    pub metrics: Vec<Metrics>,
+}
+
+impl App {
+    /// Newest first.
+    pub fn runs(&self) -> Result<Vec<RunInfo>> {
+        let ids = folders(&self.home.runs())?;
+        let mut runs =
+            self.readable(ids.iter().map(|id| Ok(inspect(&self.home, &self.home.runs().join(id))?.run)));
+        runs.sort_by_key(|run| std::cmp::Reverse(run.created));
+        Ok(runs)
+    }
+
+    /// The newest run, if none is named.
+    pub fn run(&self, run_id: Option<&str>) -> Result<RunDetail> {
+        inspect(&self.home, &self.find_run(run_id)?)
+    }
+
+    pub(crate) fn find_run(&self, run_id: Option<&str>) -> Result<PathBuf> {
+        let dir = |id: &str| self.home.runs().join(id);
+        match run_id {
+            Some(id) if is_plain_name(id) && dir(id).is_dir() => Ok(dir(id)),
+            Some(id) => Err(AppError::Input(format!(
+                "there is no run `{id}`; `clotho run list` shows those that exist"
+            ))),
+            None => self.runs()?.first().map(|run| dir(&run.run_id)).ok_or_else(|| {
+                AppError::Input("there are no runs yet; start one with `clotho train grpo tickets`".into())
+            }),
+        }
+    }
+}
+
+fn inspect(home: &Home, dir: &Path) -> Result<RunDetail> {
+    // Asked first: a run that ends between the two questions has by then recorded how.
+    let is_held = File::open(dir.join(LOCK)).is_ok_and(|lock| lock.try_lock_shared().is_err());
+    let mut record: Record = read_record(&dir.join(RECORD))?;
+    if record.status == Status::Running && !is_held {
+        record.status = Status::Crashed;
+    }
+    RunDetail::read(home, dir, record)
+}
+
+/// Each whole line, and the offset at which it ends. A kill may have torn the last one.
+pub(super) fn read_metrics(dir: &Path) -> Result<(Vec<Metrics>, Vec<u64>)> {
+    let path = dir.join(METRICS);
+    let (bytes, mut end) = (fs::read(&path).map_err(AppError::io(&path))?, 0);
+    let lines = bytes.split_inclusive(|&byte| byte == b'\n').filter_map(|line| {
+        end += line.len() as u64;
+        Some((serde_json::from_slice::<Metrics>(line.strip_suffix(b"\n")?).ok()?, end))
+    });
+    Ok(lines.unzip())
+}
+
+impl RunDetail {
+    pub(super) fn read(home: &Home, dir: &Path, record: Record) -> Result<Self> {
+        let metrics = read_metrics(dir)?.0;
+        Ok(Self { run: RunInfo::new(home, &record, &metrics), config: record.settings, metrics })
+    }
+}
+
+impl RunInfo {
+    fn new(home: &Home, record: &Record, metrics: &[Metrics]) -> Self {
+        let mut seconds = Vec::from_iter(metrics.iter().map(|metrics| metrics.seconds));
+        seconds.sort_by(f64::total_cmp);
+        let median = || seconds[(seconds.len() - 1) / 2].midpoint(seconds[seconds.len() / 2]);
+        let step = metrics.last().map_or(0, |metrics| metrics.step);
+        let adapter = (record.status == Status::Completed).then(|| record.adapter.clone());
+        Self {
+            run_id: record.run_id.clone(),
+            status: record.status,
+            step,
+            steps: step,
+            planned_steps: record.settings.steps,
+            created: record.created,
+            method: record.method.clone(),
+            env: record.env.clone(),
+            model: record.base_model.clone(),
+            adapter_path: adapter.as_ref().map(|name| home.adapters().join(name)),
+            adapter,
+            mastered: record.mastered,
+            skipped: record.skipped,
+            train_s: seconds.iter().fold(0.0, |total, step| total + step),
+            step_s: (!seconds.is_empty()).then(median),
+            peak_mb: record.peak_mb,
+            before: record.before,
+            after: record.after,
+            error: record.error.clone(),
+        }
+    }
+}

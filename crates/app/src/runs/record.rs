@@ -1,0 +1,89 @@
+use std::path::{Path, PathBuf};
+
+use clotho_engine::BaseModel;
+use clotho_envs::fingerprint;
+use clotho_train::Score;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::models::Located;
+use crate::settings::Settings;
+use crate::task::Task;
+use crate::{AppError, Result};
+
+/// All that is needed to resume a run from any folder, and how it went.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Record {
+    pub run_id: String,
+    pub created: Timestamp,
+    pub method: String,
+    pub env: String,
+    /// Of the items, to notice when they change under a resumed run.
+    pub fingerprint: String,
+    pub skipped: usize,
+    pub base_model: String,
+    pub base_revision: Option<String>,
+    /// The adapter that the run started from.
+    pub parent: Option<PathBuf>,
+    pub settings: Settings,
+    /// The name that the result will have.
+    pub adapter: String,
+    pub status: Status,
+    pub error: Option<String>,
+    pub mastered: bool,
+    pub before: Option<Score>,
+    pub after: Option<Score>,
+    pub peak_mb: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Running,
+    Completed,
+    /// Stopped on request, with a checkpoint.
+    Interrupted,
+    Failed,
+    /// Its process died without a word. This is never stored, only deduced.
+    Crashed,
+}
+
+impl Record {
+    /// The run's id and its adapter's name are left for [`super::Run::create`] to choose.
+    pub fn new(env: &str, mut settings: Settings, model: &Located, task: &Task) -> Result<Self> {
+        let absolute = |path: &Path| std::path::absolute(path).map_err(AppError::io(path));
+        for path in [&mut settings.data, &mut settings.eval_data].into_iter().flatten() {
+            *path = absolute(path)?;
+        }
+        let is_file = settings.reward.is_some() && Path::new(env).exists();
+        Ok(Self {
+            run_id: String::new(),
+            created: Timestamp::now(),
+            method: "grpo".into(),
+            env: if is_file { absolute(Path::new(env))?.display().to_string() } else { env.to_owned() },
+            fingerprint: fingerprint(task),
+            skipped: task.skipped,
+            base_model: model.base.name.clone(),
+            base_revision: model.base.revision.clone(),
+            parent: model.adapter.as_ref().map(|(dir, _)| dir.clone()),
+            settings,
+            adapter: String::new(),
+            status: Status::Running,
+            error: None,
+            mastered: false,
+            before: None,
+            after: None,
+            peak_mb: 0,
+        })
+    }
+
+    pub fn base(&self) -> BaseModel {
+        BaseModel { name: self.base_model.clone(), revision: self.base_revision.clone() }
+    }
+}
+
+impl std::fmt::Display for Status {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}

@@ -1,0 +1,237 @@
+//! Settings, from the weakest source to the strongest: the defaults, the environment's own,
+//! `$CLOTHO_HOME/config.yaml`, a `--config` file, and flags.
+
+use std::num::NonZero;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use clotho_core::{Adam, Interrupt};
+use clotho_envs::{Limits, Rule, Source};
+use clotho_train::{GrpoSettings, LossKind, PolicyLoss, Schedule, Truncated};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use crate::home::is_plain_name;
+use crate::{App, AppError, Result};
+
+pub(crate) const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
+
+/// What one command changes.
+#[derive(Clone, Debug, Default)]
+pub struct Overrides {
+    pub config: Option<PathBuf>,
+    /// By the names of the settings. A null is a flag that was not given.
+    pub flags: Map<String, Value>,
+}
+
+/// `docs/training.md` describes each of these.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    pub model: String,
+    pub name: Option<String>,
+    pub reward: Option<Rule>,
+    pub data: Option<PathBuf>,
+    pub eval_data: Option<PathBuf>,
+    pub no_eval: bool,
+    pub strict: bool,
+    pub steps: usize,
+    pub group_size: usize,
+    pub batch_size: Option<usize>,
+    pub max_tokens: usize,
+    pub max_length: Option<usize>,
+    pub temperature: f64,
+    pub eval_temperature: f64,
+    pub lr: f64,
+    pub weight_decay: f64,
+    pub max_grad_norm: f64,
+    pub rank: usize,
+    pub alpha: f64,
+    pub seed: u64,
+    pub loss: LossKind,
+    pub clip_low: f64,
+    pub clip_high: f64,
+    pub cispo_cap: f64,
+    pub kl: f64,
+    pub truncated: Truncated,
+    pub refill_rounds: usize,
+    pub keep_equal_groups: bool,
+    pub no_shuffle: bool,
+    pub patience: usize,
+    pub checkpoint_every: usize,
+    pub checkpoint_minutes: f64,
+    pub backend: BackendKind,
+    pub kernels: String,
+    pub threads: Option<NonZero<usize>>,
+    pub max_memory: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum BackendKind {
+    Local,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            model: DEFAULT_MODEL.into(),
+            name: None,
+            reward: None,
+            data: None,
+            eval_data: None,
+            no_eval: false,
+            strict: false,
+            steps: 100,
+            group_size: 8,
+            batch_size: None,
+            max_tokens: 256,
+            max_length: None,
+            temperature: 1.0,
+            eval_temperature: 0.0,
+            lr: 4e-5,
+            weight_decay: 0.0,
+            max_grad_norm: 1.0,
+            rank: 32,
+            alpha: 32.0,
+            seed: 0,
+            loss: LossKind::Clipped,
+            clip_low: 0.2,
+            clip_high: 0.28,
+            cispo_cap: 5.0,
+            kl: 0.0,
+            truncated: Truncated::Fail,
+            refill_rounds: 10,
+            keep_equal_groups: false,
+            no_shuffle: false,
+            patience: 3,
+            checkpoint_every: 25,
+            checkpoint_minutes: 5.0,
+            backend: BackendKind::Local,
+            kernels: "auto".into(),
+            threads: None,
+            max_memory: None,
+        }
+    }
+}
+
+impl App {
+    pub(crate) fn settings(&self, env: &str, overrides: &Overrides) -> Result<Settings> {
+        let mut settings = Settings::default().with(clotho_envs::defaults(env), None)?;
+        let in_home = Some(self.home.config()).filter(|file| file.exists());
+        for file in in_home.iter().chain(&overrides.config) {
+            settings = settings.with(read_config(file)?, Some(file))?;
+        }
+        let settings = settings.with(overrides.flags.clone(), None)?;
+        match (settings.batch_size, settings.group_size) {
+            (Some(batch), group) if !batch.is_multiple_of(group) => Err(AppError::Input(format!(
+                "a batch of {batch} sequences does not divide into groups of {group}; try --batch-size {}",
+                batch.next_multiple_of(group)
+            ))),
+            _ => Ok(settings),
+        }
+    }
+}
+
+impl Settings {
+    /// Applies changes one at a time, so that an error can name the one at fault and its file.
+    pub(crate) fn with(mut self, changes: Map<String, Value>, file: Option<&Path>) -> Result<Self> {
+        for (key, value) in changes.into_iter().filter(|(_, value)| !value.is_null()) {
+            let (key, mut json) = (key.replace('-', "_"), json!(self));
+            let refuse = |why: &str| {
+                AppError::Input(match file {
+                    Some(file) => format!("{}: {key} is {value}; {why}", file.display()),
+                    None => format!("--{} is {value}; {why}", key.replace('_', "-")),
+                })
+            };
+            json[&key] = value.clone();
+            self = serde_json::from_value(json).map_err(|error| refuse(&error.to_string()))?;
+            self.check(&key).map_err(|why| refuse(&why))?;
+        }
+        Ok(self)
+    }
+
+    fn check(&self, key: &str) -> Result<(), String> {
+        const HUGE: f64 = 1e9;
+        let number = json!(self)[key].as_f64().unwrap_or_default();
+        let within = |low, high| (low..=high).contains(&number);
+        let (holds, why) = match key {
+            "group_size" if number < 2.0 => {
+                (false, "advantages compare at least 2 rollouts of an item, so try 8")
+            }
+            "temperature" => {
+                (within(1e-3, HUGE), "the rollouts of a group must differ, so it must be above 0; try 1")
+            }
+            "group_size" | "batch_size" | "rank" => (within(1.0, 1e6), "it must be from 1 to 1000000"),
+            "steps" | "max_tokens" | "max_length" | "patience" | "checkpoint_every" => {
+                (within(1.0, HUGE), "it must be from 1 to 1000000000")
+            }
+            "lr" | "alpha" | "cispo_cap" | "checkpoint_minutes" | "max_memory" => {
+                (number > 0.0, "it must be above 0")
+            }
+            "clip_low" => (within(0.0, 1.0), "it must be from 0 to 1"),
+            "threads" => (within(1.0, 1024.0), "it must be from 1 to 1024"),
+            "name" => (
+                self.name.as_deref().is_some_and(|name| is_plain_name(name) && name != "live"),
+                "a name has letters, digits, `.`, `_` and `-`, starts with a letter or a digit, and is not `live`",
+            ),
+            "kernels" => {
+                return self.kernels.parse::<clotho_engine::KernelPath>().map(drop).map_err(|e| e.to_string());
+            }
+            _ => (number >= 0.0, "it cannot be negative"),
+        };
+        if holds { Ok(()) } else { Err(why.into()) }
+    }
+
+    pub(crate) fn source(&self, env: &str) -> Source {
+        Source {
+            env: env.to_owned(),
+            reward: self.reward,
+            data: self.data.clone(),
+            eval_data: self.eval_data.clone(),
+        }
+    }
+
+    pub(crate) fn grpo(&self) -> GrpoSettings {
+        GrpoSettings {
+            seed: self.seed,
+            groups: self.batch_size.map_or(4, |sequences| sequences / self.group_size),
+            group_size: self.group_size,
+            limits: Limits { max_tokens: self.max_tokens, temperature: self.temperature as f32 },
+            loss: PolicyLoss {
+                kind: self.loss,
+                clip_low: self.clip_low as f32,
+                clip_high: self.clip_high as f32,
+                cispo_cap: self.cispo_cap as f32,
+                kl: self.kl as f32,
+            },
+            truncated: self.truncated,
+            refill_rounds: self.refill_rounds,
+            keep_equal_groups: self.keep_equal_groups,
+            shuffle: !self.no_shuffle,
+        }
+    }
+
+    pub(crate) fn schedule(&self, interrupt: Interrupt) -> Schedule {
+        let (weight_decay, max_grad_norm) = (self.weight_decay as f32, self.max_grad_norm as f32);
+        Schedule {
+            steps: self.steps,
+            adam: Adam { weight_decay, max_grad_norm, ..Adam::new(self.lr as f32) },
+            patience: self.patience,
+            checkpoint_steps: self.checkpoint_every,
+            checkpoint_time: Duration::try_from_secs_f64(self.checkpoint_minutes * 60.0)
+                .unwrap_or(Duration::MAX),
+            interrupt,
+        }
+    }
+}
+
+fn read_config(file: &Path) -> Result<Map<String, Value>> {
+    let refuse = |why: String| AppError::Input(format!("{}: {why}", file.display()));
+    let text = crate::files::read_text(file).map_err(|error| refuse(format!("{error}; check the path")))?;
+    match serde_saphyr::from_str(&text).map_err(|error| refuse(format!("this is not valid YAML: {error}")))? {
+        Value::Object(settings) => Ok(settings),
+        Value::Null => Ok(Map::new()),
+        _ => Err(refuse("expected a line for each setting, such as `steps: 100`".into())),
+    }
+}

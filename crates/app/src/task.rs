@@ -1,0 +1,122 @@
+//! An environment, cut down to the items that a model can take.
+
+use clotho_core::BackendError;
+use clotho_envs::{Environment, Item, Loaded, Purpose, RewardError};
+
+use crate::models::Located;
+use crate::settings::Settings;
+use crate::{App, AppError, Result};
+
+/// Skipped rows that are named, before the rest are only counted.
+const MOST_NAMED: usize = 20;
+
+pub(crate) struct Task {
+    whole: Box<dyn Environment>,
+    training: Vec<Item>,
+    held_out: Vec<Item>,
+    /// Tokens in the longest prompt with its reply.
+    pub longest: usize,
+    pub skipped: usize,
+}
+
+impl App {
+    pub(crate) fn load_items(&self, env: &str, settings: &Settings, purpose: Purpose) -> Result<Loaded> {
+        Ok(clotho_envs::load(&settings.source(env), purpose, &self.hub)?)
+    }
+
+    /// An item that does not fit is skipped like a bad row: named and counted, never cut short.
+    pub(crate) fn fit_items(
+        &self,
+        loaded: Loaded,
+        model: &Located,
+        settings: &Settings,
+        purpose: Purpose,
+    ) -> Result<Task> {
+        let Loaded { env, mut skipped, overlap } = loaded;
+        let (trains, evaluates) = match purpose {
+            Purpose::Train { evaluate } => (true, evaluate),
+            Purpose::Evaluate => (false, true),
+        };
+        let mut longest = 0;
+        let mut fitting = |items: &[Item], needed: bool, side: &str| -> Result<Vec<Item>> {
+            let mut kept = Vec::new();
+            for item in items.iter().filter(|_| needed) {
+                if self.interrupt.is_raised() {
+                    return Err(BackendError::Interrupted.into());
+                }
+                match length(item, model, settings) {
+                    Ok(length) => {
+                        longest = length.max(longest);
+                        kept.push(item.clone());
+                    }
+                    Err(why) => skipped.push(format!("{}: {why}", item.origin)),
+                }
+            }
+            match skipped.last() {
+                Some(why) if needed && kept.is_empty() => {
+                    Err(AppError::Input(format!("no {side} item is usable. {why}")))
+                }
+                _ => Ok(kept),
+            }
+        };
+        let training = fitting(env.training(), trains, "training")?;
+        let held_out = fitting(env.held_out(), evaluates, "held-out")?;
+        self.report_skipped(&skipped, settings.strict)?;
+        if overlap > 0 && trains {
+            self.warn(format!("training rows left out because their prompt is held out: {overlap}"));
+        }
+        Ok(Task { whole: env, training, held_out, longest, skipped: skipped.len() })
+    }
+
+    fn report_skipped(&self, skipped: &[String], strict: bool) -> Result<()> {
+        if skipped.is_empty() {
+            return Ok(());
+        }
+        let count = if skipped.len() == 1 { "1 row".to_owned() } else { format!("{} rows", skipped.len()) };
+        let mut list = skipped[..skipped.len().min(MOST_NAMED)].join("\n  ");
+        if skipped.len() > MOST_NAMED {
+            list += &format!("\n  and {} more", skipped.len() - MOST_NAMED);
+        }
+        if strict {
+            return Err(AppError::Input(format!(
+                "{count} cannot be used, and --strict allows no skipping:\n  {list}"
+            )));
+        }
+        self.warn(format!("skipped {count}:\n  {list}"));
+        Ok(())
+    }
+}
+
+/// The tokens of an item's prompt and its longest reply, or why the model cannot take it.
+fn length(item: &Item, model: &Located, settings: &Settings) -> Result<usize, String> {
+    let prompt = model.chat.prompt(&item.prompt).map_err(|error| error.to_string())?.len();
+    let (limit, whose) = match settings.max_length {
+        Some(limit) if limit < model.config.context => (limit, "--max-length"),
+        _ => (model.config.context, "the model's context"),
+    };
+    match settings.max_tokens {
+        reply if prompt + reply <= limit => Ok(prompt + reply),
+        reply => Err(format!(
+            "a prompt of {prompt} tokens and a reply of {reply} exceed {whose} of {limit}; shorten the prompt or \
+             lower --max-tokens"
+        )),
+    }
+}
+
+impl Environment for Task {
+    fn name(&self) -> &str {
+        self.whole.name()
+    }
+
+    fn training(&self) -> &[Item] {
+        &self.training
+    }
+
+    fn held_out(&self) -> &[Item] {
+        &self.held_out
+    }
+
+    fn reward(&self, item: &Item, reply: &str) -> Result<f32, RewardError> {
+        self.whole.reward(item, reply)
+    }
+}

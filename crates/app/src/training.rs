@@ -1,0 +1,205 @@
+//! `train` and `run resume`. Everything that can be refused is, before a run's folder exists; from
+//! then on, every way of ending is written into it.
+
+use clotho_core::{Backend, BackendError};
+use clotho_engine::Local;
+use clotho_envs::{Environment, Purpose, fingerprint};
+use clotho_train::{Ending, Grpo, Journal, Metrics, Progress, TrainError};
+use serde::Serialize;
+
+use crate::models::{Located, Work};
+use crate::runs::{Record, Run};
+use crate::settings::Settings;
+use crate::task::Task;
+use crate::{App, AppError, Event, Example, Overrides, Result, RunDetail, Status};
+
+/// Beyond this KL divergence between the sampler and the trainer, updates are noticeably biased.
+const SAMPLER_KL_WARNING: f64 = 0.01;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Trained {
+    #[serde(flatten)]
+    pub detail: RunDetail,
+    /// Empty if the starting model was scored before a resume.
+    pub examples_before: Vec<Example>,
+    pub examples_after: Vec<Example>,
+}
+
+/// What a run trains, and on what.
+struct Setup {
+    model: Located,
+    task: Task,
+    backend: Local,
+}
+
+impl App {
+    pub fn train_grpo(&self, env: &str, overrides: &Overrides) -> Result<Trained> {
+        let mut settings = self.settings(env, overrides)?;
+        if let Some(name) = settings.name.as_ref().filter(|name| self.home.adapters().join(name).exists()) {
+            return Err(AppError::Input(format!(
+                "an adapter called `{name}` already exists; choose another --name"
+            )));
+        }
+        let setup = self.set_up(env, &settings, || self.locate(&settings.model))?;
+        if let Some((_, parent)) = &setup.model.adapter {
+            if overrides.flags.get("rank").is_some_and(|rank| !rank.is_null() && *rank != parent.rank) {
+                let rank = parent.rank;
+                return Err(AppError::Input(format!(
+                    "`{}` has rank {rank}, which cannot change; drop --rank",
+                    settings.model
+                )));
+            }
+            (settings.rank, settings.alpha) = (parent.rank, parent.alpha.into());
+        }
+        let record = Record::new(env, settings, &setup.model, &setup.task)?;
+        self.carry_out(Run::create(&self.home, setup.task.name(), record)?, setup)
+    }
+
+    /// Continues from the last checkpoint. `overrides` should change only how the machine is used.
+    pub fn resume(&self, run_id: Option<&str>, overrides: &Overrides) -> Result<Trained> {
+        let mut run = Run::claim(self.find_run(run_id)?)?;
+        if run.record.status == Status::Completed {
+            return Ok(Trained {
+                detail: run.detail(&self.home)?,
+                examples_before: Vec::new(),
+                examples_after: Vec::new(),
+            });
+        }
+        let record = &run.record;
+        let settings = record.settings.clone().with(overrides.flags.clone(), None)?;
+        let mut setup = self.set_up(&record.env, &settings, || {
+            self.locate_exactly(&record.base(), record.parent.as_deref())
+        })?;
+        if fingerprint(&setup.task) != record.fingerprint {
+            return Err(AppError::Input(format!(
+                "the items of {} have changed since this run began; restore them, or start a new run",
+                record.env
+            )));
+        }
+        if let Some((dir, _)) = run.checkpoint()? {
+            setup.backend.load_state(&dir)?;
+        }
+        run.record.settings = settings;
+        self.carry_out(run, setup)
+    }
+
+    fn set_up(
+        &self,
+        env: &str,
+        settings: &Settings,
+        locate: impl FnOnce() -> Result<Located>,
+    ) -> Result<Setup> {
+        let purpose = Purpose::Train { evaluate: !settings.no_eval };
+        let items = self.load_items(env, settings, purpose)?;
+        let model = locate()?;
+        let task = self.fit_items(items, &model, settings, purpose)?;
+        let sequences = task.held_out().len().max(settings.grpo().groups * settings.group_size);
+        let backend =
+            self.open_backend(&model, settings, Work { longest: task.longest, sequences, trains: true })?;
+        Ok(Setup { model, task, backend })
+    }
+
+    fn carry_out(&self, mut run: Run, mut setup: Setup) -> Result<Trained> {
+        run.update(|record| (record.status, record.error) = (Status::Running, None))?;
+        let outcome = self.train_and_score(&mut run, &mut setup);
+        let (status, error) = match &outcome {
+            Ok(_) => (Status::Completed, None),
+            Err(AppError::Train(TrainError::Backend(BackendError::Interrupted))) => {
+                (Status::Interrupted, None)
+            }
+            Err(error) => (Status::Failed, Some(error.to_string())),
+        };
+        let noted = run.update(|record| (record.status, record.error) = (status, error));
+        match outcome {
+            Ok([examples_before, examples_after]) => {
+                noted?;
+                Ok(Trained { detail: run.detail(&self.home)?, examples_before, examples_after })
+            }
+            Err(cause) => Err(explain(&run, cause)),
+        }
+    }
+
+    fn train_and_score(
+        &self,
+        run: &mut Run,
+        Setup { model, task, backend }: &mut Setup,
+    ) -> Result<[Vec<Example>; 2]> {
+        let settings = run.record.settings.clone();
+        let score = |backend: &mut Local| self.score(backend, &model.chat, task, &settings);
+        let (progress, history) = run.rewind()?;
+        let mut examples = [Vec::new(), Vec::new()];
+        if !settings.no_eval && run.record.before.is_none() {
+            let before;
+            (before, examples[0]) = score(backend)?;
+            run.update(|record| record.before = Some(before))?;
+        }
+
+        self.tell(Event::Training { run_id: &run.record.run_id, steps: settings.steps, history: &history });
+        let grpo = Grpo { env: task, chat: &model.chat, settings: settings.grpo() };
+        let schedule = settings.schedule(self.interrupt.clone());
+        match clotho_train::train(
+            backend,
+            &grpo,
+            &schedule,
+            progress,
+            &mut Reporting { app: self, run, warned: false },
+        )? {
+            Ending::Interrupted => return Err(BackendError::Interrupted.into()),
+            ending => run.record.mastered = ending == Ending::Mastered,
+        }
+
+        if !settings.no_eval {
+            let after;
+            (after, examples[1]) = score(backend)?;
+            run.record.after = Some(after);
+        }
+        run.record.adapter = self.publish_adapter(run, backend)?;
+        Ok(examples)
+    }
+}
+
+/// Adds what a run that ended early has left, and how to go on from there.
+fn explain(run: &Run, cause: AppError) -> AppError {
+    let run_id = run.record.run_id.clone();
+    let hopeless =
+        matches!(cause, AppError::Train(TrainError::NothingToLearn(_) | TrainError::Diverged { .. }));
+    let next = match (run.checkpoint().ok().flatten(), hopeless) {
+        (Some((dir, progress)), true) => {
+            format!(
+                "The last good checkpoint, of step {}, is kept: use it with --model {}",
+                progress.step,
+                dir.display()
+            )
+        }
+        (None, true) => format!("Run {run_id} has no checkpoint, and made no adapter"),
+        (Some((_, progress)), false) => {
+            format!("Continue from step {} with `clotho run resume {run_id}`", progress.step)
+        }
+        (None, false) => format!("Start it again with `clotho run resume {run_id}`"),
+    };
+    AppError::Run { run_id, cause: Box::new(cause), next }
+}
+
+/// Writes the loop's doings into the run, and tells the observer.
+struct Reporting<'a> {
+    app: &'a App,
+    run: &'a mut Run,
+    warned: bool,
+}
+
+impl Journal for Reporting<'_> {
+    fn record(&mut self, metrics: &Metrics) -> Result<(), TrainError> {
+        self.run.append(metrics).map_err(|error| TrainError::Journal(error.into()))?;
+        self.app.tell(Event::Stepped(metrics));
+        if let Some(kl) = metrics.sampler_kl.filter(|&kl| kl > SAMPLER_KL_WARNING && !self.warned) {
+            self.warned = true;
+            self.app
+                .warn(format!("the sampler and the trainer disagree (KL {kl:.3}), so updates are biased"));
+        }
+        Ok(())
+    }
+
+    fn checkpoint(&mut self, backend: &dyn Backend, progress: &Progress) -> Result<(), TrainError> {
+        self.run.save_checkpoint(backend, progress).map_err(|error| TrainError::Journal(error.into()))
+    }
+}

@@ -1,0 +1,116 @@
+//! Progress on stderr: bars on a terminal, and plain lines in a log.
+
+use std::fmt::Display;
+use std::io::Write;
+use std::sync::{Mutex, PoisonError};
+
+use clotho_app::{Event, Metrics};
+use console::style;
+use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
+
+use crate::{chart, report};
+
+const DOWNLOAD: &str = "{prefix} {bar:30.cyan} {bytes}/{total_bytes}, {bytes_per_sec}";
+const SCORING: &str = "{prefix} {bar:30.cyan} {pos}/{len}";
+const TRAINING: &str = "{prefix} {bar:30.cyan} {pos}/{len}, {eta} left\n{msg}";
+
+#[derive(Default)]
+pub struct Progress(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    bar: Option<ProgressBar>,
+    rewards: Vec<Option<f64>>,
+}
+
+/// Writes a line to stderr. If nobody is listening any more, the work goes on.
+pub fn say(line: impl Display) {
+    _ = writeln!(std::io::stderr(), "{line}");
+}
+
+impl Progress {
+    pub fn show(&self, event: Event<'_>) {
+        let state = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        match event {
+            Event::Warning(text) => {
+                state.say(format!(
+                    "{} {}",
+                    style("warning:").for_stderr().yellow().bold(),
+                    report::printable(text)
+                ));
+            }
+            Event::Downloading { file, done, total } => {
+                state.advance(&format!("Downloading {file}"), DOWNLOAD, done, total)
+            }
+            Event::Opened { model, kernels, threads, memory } => {
+                state.clear();
+                say(format!(
+                    "Loaded {model}: {kernels} kernels, {threads} threads, up to {} of memory",
+                    HumanBytes(memory)
+                ));
+            }
+            Event::Scoring { done, total } => state.advance("Scoring", SCORING, done as u64, total as u64),
+            Event::Scored(score) => {
+                state.clear();
+                say(format!("Scored {}", report::score(score)));
+            }
+            Event::Training { run_id, steps, history } => {
+                state.clear();
+                say(format!("Run {run_id}: {steps} steps. Ctrl-C stops it with a checkpoint."));
+                state.rewards = history.iter().map(|metrics| metrics.reward).collect();
+                state.advance("Training", TRAINING, history.len() as u64, steps as u64);
+            }
+            Event::Stepped(metrics) => state.step(metrics),
+        }
+    }
+
+    pub fn clear(&self) {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).clear();
+    }
+}
+
+impl State {
+    /// Moves the bar with this label, replacing any other.
+    fn advance(&mut self, label: &str, template: &str, done: u64, total: u64) {
+        if self.bar.as_ref().is_none_or(|bar| bar.prefix() != label) {
+            self.clear();
+            let look =
+                ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+            let bar =
+                ProgressBar::new(total).with_style(look).with_prefix(label.to_owned()).with_position(done);
+            if bar.is_hidden() {
+                say(label);
+            }
+            bar.reset_eta();
+            bar.tick();
+            self.bar = Some(bar);
+        }
+        self.bar.iter().for_each(|bar| bar.set_position(done));
+    }
+
+    fn step(&mut self, metrics: &Metrics) {
+        self.rewards.push(metrics.reward);
+        let Some(bar) = &self.bar else { return };
+        if bar.is_hidden() {
+            return say(format!(
+                "step {}/{}: {}",
+                metrics.step,
+                bar.length().unwrap_or_default(),
+                report::step(metrics)
+            ));
+        }
+        bar.set_message(format!("{}{}", chart::curve(&self.rewards), report::step(metrics)));
+        bar.set_position(metrics.step as u64);
+    }
+
+    fn say(&self, line: String) {
+        match &self.bar {
+            Some(bar) => bar.suspend(|| say(line)),
+            None => say(line),
+        }
+    }
+
+    fn clear(&mut self) {
+        self.bar.take().inspect(|bar| bar.finish_and_clear());
+    }
+}

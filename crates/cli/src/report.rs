@@ -1,0 +1,185 @@
+//! Results as text for people.
+
+use clotho_app::{
+    AdapterInfo, Check, Evaluation, Example, Metrics, RunDetail, RunInfo, Score, Status, Trained, Verdict,
+};
+use console::{Alignment, measure_text_width, pad_str, style, truncate_str};
+
+use crate::chart;
+
+pub fn trained(Trained { detail, examples_before, examples_after }: &Trained) -> String {
+    let shown = examples_after.iter().enumerate().map(|(index, after)| {
+        example(
+            after,
+            examples_before.get(index).map(|before| ("before", before)).into_iter().chain([("after", after)]),
+        )
+    });
+    String::from_iter(shown) + &results(detail)
+}
+
+pub fn evaluation(evaluation: &Evaluation) -> String {
+    let shown = evaluation.examples.iter().map(|shown| example(shown, [("reply", shown)].into_iter()));
+    format!("{}{}\n", String::from_iter(shown), score(&evaluation.score))
+}
+
+pub fn results(RunDetail { run, metrics, .. }: &RunDetail) -> String {
+    let curve = chart::curve(&Vec::from_iter(metrics.iter().map(|metrics| metrics.reward)));
+    let pace = run
+        .step_s
+        .map(|step_s| format!("{:.0} s, {step_s:.2} s a step, {} MB at most", run.train_s, run.peak_mb));
+    let facts = fields([
+        ("run", Some(format!("{} ({})", run.run_id, standing(run)))),
+        ("training", pace),
+        ("before", run.before.as_ref().map(score)),
+        ("after", run.after.as_ref().map(score)),
+        ("adapter", run.adapter_path.as_ref().map(|path| path.display().to_string())),
+        ("error", run.error.as_deref().map(printable)),
+    ]);
+    if metrics.is_empty() { facts } else { format!("{curve}\n{facts}") }
+}
+
+pub fn status(RunDetail { run, metrics, .. }: &RunDetail) -> String {
+    let left = run
+        .step_s
+        .map(|step_s| format!("about {:.0} s", step_s * run.planned_steps.saturating_sub(run.step) as f64));
+    let can_resume = matches!(run.status, Status::Interrupted | Status::Crashed);
+    fields([
+        ("run", Some(format!("{} ({})", run.run_id, standing(run)))),
+        ("model", Some(run.model.clone())),
+        ("latest", metrics.last().map(step)),
+        ("left", left.filter(|_| run.status == Status::Running)),
+        ("adapter", run.adapter.clone()),
+        ("error", run.error.as_deref().map(printable)),
+        ("next", can_resume.then(|| format!("clotho run resume {}", run.run_id))),
+    ])
+}
+
+pub fn runs(runs: &[RunInfo]) -> String {
+    let row = |run: &RunInfo| {
+        let step = format!("{}/{}", run.step, run.planned_steps);
+        [
+            run.run_id.clone(),
+            run.status.to_string(),
+            step,
+            gain(run.before, run.after),
+            run.adapter.clone().unwrap_or_default(),
+        ]
+    };
+    table(["run", "status", "step", "success", "adapter"], runs.iter().map(row))
+}
+
+pub fn adapters(adapters: &[AdapterInfo]) -> String {
+    let row = |adapter: &AdapterInfo| {
+        let gain = adapter.origin.as_ref().map(|origin| gain(origin.before, origin.after));
+        [
+            adapter.name.clone(),
+            printable(&adapter.base_model),
+            adapter.rank.to_string(),
+            gain.unwrap_or_default(),
+        ]
+    };
+    table(["adapter", "base model", "rank", "success"], adapters.iter().map(row))
+}
+
+pub fn adapter(adapter: &AdapterInfo) -> String {
+    let origin = adapter.origin.as_ref();
+    fields([
+        ("adapter", Some(adapter.name.clone())),
+        ("path", Some(adapter.path.display().to_string())),
+        ("base model", Some(printable(&adapter.base_model))),
+        ("revision", adapter.base_revision.as_deref().map(printable)),
+        ("parent", origin.and_then(|it| it.parent.as_ref()).map(|parent| parent.display().to_string())),
+        ("lora", Some(format!("rank {}, alpha {}", adapter.rank, adapter.alpha))),
+        (
+            "training",
+            origin.map(|it| {
+                format!("{} steps of {} on {}, seed {}", it.steps, it.method, it.env, it.config.seed)
+            }),
+        ),
+        ("run", origin.map(|it| it.run_id.clone())),
+        ("before", origin.and_then(|it| it.before.as_ref()).map(score)),
+        ("after", origin.and_then(|it| it.after.as_ref()).map(score)),
+    ])
+}
+
+pub fn checks(checks: &[Check]) -> String {
+    let line = |check: &Check| {
+        let mark = match check.status {
+            Verdict::Ok => style("✓").green(),
+            Verdict::Warning => style("!").yellow(),
+            Verdict::Failed => style("✗").red(),
+        };
+        let cure = check.cure.map(|cure| format!("{:13}{cure}\n", "")).unwrap_or_default();
+        format!("{mark} {:10} {}\n{cure}", check.name, printable(&check.detail))
+    };
+    checks.iter().map(line).collect()
+}
+
+pub fn score(score: &Score) -> String {
+    let Score { n, reward, success, low, high, truncated, unscored } = *score;
+    let [success, low, high] = [success, low, high].map(|share| share * 100.0);
+    let mut text =
+        format!("{success:.1}% success (95%: {low:.1} to {high:.1}), reward {reward:.2}, on {n} items");
+    for (count, what) in [(truncated, "cut off"), (unscored, "more could not be scored")] {
+        if count > 0 {
+            text += &format!(", {count} {what}");
+        }
+    }
+    text
+}
+
+pub fn step(metrics: &Metrics) -> String {
+    let reward = metrics.reward.map_or("none".to_owned(), |reward| format!("{reward:.2}"));
+    let [truncated, dropped] =
+        [metrics.truncated, metrics.dropped].map(|share| share.unwrap_or_default() * 100.0);
+    let pace = metrics.tokens_per_second;
+    format!("reward {reward}, {truncated:.0}% cut off, {dropped:.0}% of groups dropped, {pace:.0} tokens/s")
+}
+
+/// Text from a file or a model must not steer the terminal.
+pub fn printable(text: &str) -> String {
+    text.replace(|c: char| c.is_control() && c != '\n', "\u{fffd}")
+}
+
+fn example<'a>(item: &Example, replies: impl Iterator<Item = (&'a str, &'a Example)>) -> String {
+    let one_line = |text: &str, width| {
+        truncate_str(&printable(&Vec::from_iter(text.split_whitespace()).join(" ")), width, "…").into_owned()
+    };
+    let replies = replies.map(|(label, example)| {
+        let mark = if example.success { style("✓").green() } else { style("✗").red() };
+        format!("  {label:6} {mark} {}\n", one_line(&example.reply, 100))
+    });
+    format!("{}\n{}\n", style(one_line(&item.prompt, 300)).dim(), String::from_iter(replies))
+}
+
+fn standing(run: &RunInfo) -> String {
+    let mastered = if run.mastered { ", having mastered the task" } else { "" };
+    format!("{} at step {} of {}{mastered}", run.status, run.step, run.planned_steps)
+}
+
+fn gain(before: Option<Score>, after: Option<Score>) -> String {
+    Vec::from_iter([before, after].iter().flatten().map(|score| format!("{:.0}%", score.success * 100.0)))
+        .join(" → ")
+}
+
+/// Lines of a name and a value, leaving out those without one.
+fn fields<const N: usize>(fields: [(&str, Option<String>); N]) -> String {
+    let width = fields.iter().map(|(name, _)| name.len()).max().unwrap_or_default();
+    let line =
+        |(name, value): (&str, Option<String>)| Some(format!("{:width$}  {}\n", style(name).bold(), value?));
+    fields.into_iter().filter_map(line).collect()
+}
+
+fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+    let rows = Vec::from_iter([header.map(|name| style(name).bold().to_string())].into_iter().chain(rows));
+    if rows.len() == 1 {
+        return format!("No {}s yet. Make one with `clotho train grpo tickets`.\n", header[0]);
+    }
+    let widths: [usize; N] =
+        std::array::from_fn(|col| rows.iter().fold(0, |most, row| measure_text_width(&row[col]).max(most)));
+    let line = |row: &[String; N]| {
+        let cells = row.iter().zip(widths).map(|(cell, width)| pad_str(cell, width, Alignment::Left, None));
+        format!("{}\n", Vec::from_iter(cells).join("  ").trim_end())
+    };
+    rows.iter().map(line).collect()
+}

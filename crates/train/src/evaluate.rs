@@ -1,0 +1,83 @@
+//! Scores a policy on held-out items, with the runner that training uses.
+
+use clotho_core::{Policy, Rng};
+use clotho_envs::{Attempt, Environment, Limits, Rollout, roll_out};
+use serde::{Deserialize, Serialize};
+
+use crate::metrics::mean;
+use crate::{TrainError, Truncated};
+
+/// Items between two reports of progress.
+const CHUNK: usize = 128;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Score {
+    /// Items that were scored.
+    pub n: usize,
+    pub reward: f64,
+    /// The share with full reward.
+    pub success: f64,
+    /// The 95% interval of `success`.
+    pub low: f64,
+    pub high: f64,
+    /// Replies that were cut off, and so failed.
+    pub truncated: usize,
+    /// Items whose reward could not be computed. They are not among the `n`.
+    pub unscored: usize,
+}
+
+/// The score, and a rollout for each held-out item. `progress` is told how many are done.
+pub fn evaluate(
+    policy: &mut dyn Policy,
+    env: &dyn Environment,
+    limits: Limits,
+    seed: u64,
+    progress: impl Fn(usize),
+) -> Result<(Score, Vec<Rollout>), TrainError> {
+    let attempt = |(index, item)| Attempt { item, seed: Rng::at(&[seed, 0, index as u64, 0]).next_u64() };
+    let attempts = Vec::from_iter(env.held_out().iter().enumerate().map(attempt));
+    let mut rollouts = Vec::with_capacity(attempts.len());
+    for chunk in attempts.chunks(CHUNK) {
+        progress(rollouts.len());
+        rollouts.extend(roll_out(policy, env, chunk, limits)?);
+    }
+    let scored = Vec::from_iter(rollouts.iter().filter(|rollout| rollout.reward.is_ok()));
+    let reward = mean(scored.iter().filter_map(|rollout| Truncated::Fail.reward(rollout, limits.max_tokens)));
+    let (Some(reward), Some(success)) = (reward, mean(scored.iter().map(|rollout| rollout.is_success())))
+    else {
+        let failure = rollouts.iter().find_map(|rollout| rollout.reward.as_ref().err());
+        return Err(TrainError::Unscored(
+            failure.map_or("there are no held-out items".into(), |error| error.0.clone()),
+        ));
+    };
+    let (n, (low, high)) = (scored.len(), wilson(success, scored.len()));
+    let truncated = scored.iter().filter(|rollout| rollout.is_truncated()).count();
+    Ok((Score { n, reward, success, low, high, truncated, unscored: rollouts.len() - n }, rollouts))
+}
+
+/// Wilson's 95% interval, which stays honest near 0 and 1.
+fn wilson(share: f64, n: usize) -> (f64, f64) {
+    const Z: f64 = 1.959_964;
+    let weight = Z * Z / n as f64;
+    let spread = (weight * share * (1.0 - share) + weight * weight / 4.0).sqrt();
+    let [low, high] = [-spread, spread].map(|spread| (share + weight / 2.0 + spread) / (1.0 + weight));
+    (low.clamp(0.0, share), high.clamp(share, 1.0))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_interval_matches_newcombes_worked_examples() {
+        for (successes, n, expected) in
+            [(81, 263, (0.2553, 0.3662)), (0, 20, (0.0, 0.1611)), (1, 29, (0.0061, 0.1718))]
+        {
+            let (low, high) = wilson(f64::from(successes) / n as f64, n);
+            assert!(
+                (low - expected.0).abs() < 1e-4 && (high - expected.1).abs() < 1e-4,
+                "{successes} of {n}"
+            );
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Group Relative Policy Optimisation (Shao et al., 2024): sample each item several times, and move
+//! toward the replies that beat their group.
+//!
+//! As in DAPO (Yu et al., 2025), the loss is a mean over the whole step's tokens, and a group whose
+//! rewards are all equal is dropped and replaced.
+
+use clotho_chat::{Chat, ChatPolicy};
+use clotho_core::{Backend, Datum, Loss, LossOutput, Rng, Weights};
+use clotho_envs::{Attempt, Environment, Item, Limits, roll_out};
+
+use crate::group::Group;
+use crate::{PolicyLoss, TrainError, Truncated};
+
+#[derive(Clone, Copy, Debug)]
+pub struct GrpoSettings {
+    pub seed: u64,
+    /// Groups to train on in each step.
+    pub groups: usize,
+    pub group_size: usize,
+    pub limits: Limits,
+    pub loss: PolicyLoss,
+    pub truncated: Truncated,
+    /// How many times a step may sample again to replace dropped groups.
+    pub refill_rounds: usize,
+    pub keep_equal_groups: bool,
+    pub shuffle: bool,
+}
+
+pub struct Grpo<'a> {
+    /// Must have training items.
+    pub env: &'a dyn Environment,
+    pub chat: &'a Chat,
+    pub settings: GrpoSettings,
+}
+
+/// One step's training data, and its loss.
+pub(crate) struct Lesson {
+    pub data: Vec<Datum>,
+    pub weighed: Vec<Weighed>,
+    /// Each datum's log-probs under the starting policy, when the loss has a KL term.
+    pub reference: Option<Vec<Vec<f32>>>,
+    loss: PolicyLoss,
+    tokens: usize,
+}
+
+pub(crate) struct Weighed {
+    pub advantage: f32,
+    /// The sampler's log-probs.
+    pub sampled: Vec<f32>,
+}
+
+impl Grpo<'_> {
+    /// Every group that this step samples, dropped ones included. `drawn` items came before them.
+    pub(crate) fn gather(
+        &self,
+        backend: &mut dyn Backend,
+        step: usize,
+        drawn: usize,
+    ) -> Result<Vec<Group>, TrainError> {
+        let settings = &self.settings;
+        let mut policy = ChatPolicy::new(self.chat, backend);
+        let mut groups = Vec::<Group>::new();
+        for _ in 0..=settings.refill_rounds {
+            let missing = settings.groups - groups.iter().filter(|group| group.is_kept).count();
+            if missing == 0 {
+                break;
+            }
+            let attempts = (drawn + groups.len()..).take(missing).flat_map(|draw| {
+                let item = self.item(draw);
+                (0..settings.group_size).map(move |sample| {
+                    let seed = Rng::at(&[settings.seed, step as u64, draw as u64, sample as u64]).next_u64();
+                    Attempt { item, seed }
+                })
+            });
+            let rollouts = roll_out(&mut policy, self.env, &Vec::from_iter(attempts), settings.limits)?;
+            groups.extend(
+                rollouts.chunks(settings.group_size).map(|rollouts| Group::new(rollouts.to_vec(), settings)),
+            );
+        }
+        Ok(groups)
+    }
+
+    pub(crate) fn lesson(&self, backend: &mut dyn Backend, groups: &[Group]) -> Result<Lesson, TrainError> {
+        let GrpoSettings { limits, loss, .. } = self.settings;
+        let advantaged = groups.iter().filter(|group| group.is_kept).flat_map(Group::advantages);
+        let traced =
+            advantaged.filter_map(|(rollout, advantage)| Some((rollout.reply.trace.as_ref()?, advantage)));
+        let (data, weighed): (Vec<_>, Vec<_>) = traced
+            .map(|(trace, advantage)| {
+                let datum =
+                    Datum::new(&trace.prompt, trace.sampled.iter().map(|token| token.id), limits.temperature);
+                (
+                    datum,
+                    Weighed { advantage, sampled: trace.sampled.iter().map(|token| token.logprob).collect() },
+                )
+            })
+            .unzip();
+        let reference = (loss.kl > 0.0).then(|| backend.score(&data, Weights::Start)).transpose()?;
+        Ok(Lesson {
+            tokens: data.iter().map(|datum| datum.targets.len()).sum(),
+            data,
+            weighed,
+            reference,
+            loss,
+        })
+    }
+
+    /// The `draw`-th item of a run. Each epoch has its own order.
+    fn item(&self, draw: usize) -> &Item {
+        let items = self.env.training();
+        let mut order = Vec::from_iter(0..items.len());
+        if self.settings.shuffle {
+            Rng::at(&[self.settings.seed, (draw / items.len()) as u64]).shuffle(&mut order);
+        }
+        &items[order[draw % items.len()]]
+    }
+}
+
+impl Loss for Lesson {
+    fn of(&self, index: usize, logprobs: &[f32]) -> LossOutput {
+        let (Weighed { advantage, sampled }, share) = (&self.weighed[index], (self.tokens as f32).recip());
+        let mut output = LossOutput::default();
+        for (at, &logprob) in logprobs.iter().enumerate() {
+            let reference = self.reference.as_ref().map(|reference| reference[index][at]);
+            let (value, gradient) = self.loss.of_token(logprob, sampled[at], reference, *advantage);
+            output.value += value * share;
+            output.gradient.push(gradient * share);
+        }
+        output
+    }
+}

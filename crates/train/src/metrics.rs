@@ -1,0 +1,113 @@
+//! What is recorded about each step.
+
+use std::time::Duration;
+
+use clotho_core::Scored;
+use clotho_envs::Rollout;
+use serde::{Deserialize, Serialize};
+
+use crate::group::{Group, sampled_tokens};
+use crate::grpo::Lesson;
+use crate::loss::kl;
+
+/// The names are public, and are described in `docs/training.md`. A figure that a step does not
+/// have, such as the loss of a step without an update, is `None` and never 0.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Metrics {
+    pub step: usize,
+    #[serde(rename = "reward/mean")]
+    pub reward: Option<f64>,
+    #[serde(rename = "reward/success")]
+    pub success: Option<f64>,
+    #[serde(rename = "train/loss")]
+    pub loss: Option<f64>,
+    #[serde(rename = "train/learning_rate")]
+    pub learning_rate: f32,
+    #[serde(rename = "train/grad_norm")]
+    pub gradient_norm: Option<f32>,
+    #[serde(rename = "train/entropy")]
+    pub entropy: Option<f64>,
+    #[serde(rename = "train/kl")]
+    pub kl: Option<f64>,
+    #[serde(rename = "logprobs/mean")]
+    pub sampled_logprob: Option<f64>,
+    #[serde(rename = "logprobs/mean_training")]
+    pub trained_logprob: Option<f64>,
+    #[serde(rename = "logprobs/diff")]
+    pub logprob_gap: Option<f64>,
+    #[serde(rename = "logprobs/diff_max")]
+    pub largest_logprob_gap: Option<f32>,
+    #[serde(rename = "logprobs/kl")]
+    pub sampler_kl: Option<f64>,
+    #[serde(rename = "advantages/mean")]
+    pub advantage: Option<f64>,
+    #[serde(rename = "advantages/std")]
+    pub advantage_deviation: Option<f64>,
+    #[serde(rename = "rollouts/truncated")]
+    pub truncated: Option<f64>,
+    #[serde(rename = "rollouts/unscored")]
+    pub unscored: Option<f64>,
+    #[serde(rename = "groups/dropped")]
+    pub dropped: Option<f64>,
+    #[serde(rename = "tokens/sampled")]
+    pub sampled_tokens: usize,
+    #[serde(rename = "tokens/trained")]
+    pub trained_tokens: usize,
+    #[serde(rename = "tokens/per_second")]
+    pub tokens_per_second: f64,
+    #[serde(rename = "time/step_s")]
+    pub seconds: f64,
+}
+
+impl Metrics {
+    /// Covers dropped groups too: without them, the reward would hide what the model has mastered.
+    pub(crate) fn of_sampling(step: usize, groups: &[Group], learning_rate: f32) -> Self {
+        let rollouts = || groups.iter().flat_map(|group| &group.rollouts);
+        Self {
+            step,
+            learning_rate,
+            reward: mean(groups.iter().flat_map(|group| group.rewards.iter().flatten().copied())),
+            success: mean(rollouts().filter(|rollout| rollout.reward.is_ok()).map(Rollout::is_success)),
+            truncated: mean(rollouts().map(Rollout::is_truncated)),
+            unscored: mean(rollouts().map(|rollout| rollout.reward.is_err())),
+            dropped: mean(groups.iter().map(|group| !group.is_kept)),
+            sampled_tokens: rollouts().map(sampled_tokens).sum(),
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn add_update(&mut self, lesson: &Lesson, scored: &[Scored], gradient_norm: f32) {
+        let trained = || scored.iter().flat_map(|scored| scored.logprobs.iter().copied());
+        let sampled = || lesson.weighed.iter().flat_map(|weighed| weighed.sampled.iter().copied());
+        let gaps = || sampled().zip(trained()).map(|(sampled, trained)| sampled - trained);
+        let advantages = || lesson.weighed.iter().map(|weighed| f64::from(weighed.advantage));
+        self.loss = Some(scored.iter().map(|scored| f64::from(scored.loss)).sum());
+        self.gradient_norm = Some(gradient_norm);
+        self.entropy = mean(scored.iter().flat_map(|scored| scored.entropies.iter().copied()));
+        self.kl = mean(
+            trained().zip(lesson.reference.iter().flatten().flatten()).map(|(own, &start)| kl(own, start).0),
+        );
+        self.sampled_logprob = mean(sampled());
+        self.trained_logprob = mean(trained());
+        self.logprob_gap = mean(gaps());
+        self.largest_logprob_gap = gaps().map(f32::abs).reduce(f32::max);
+        self.sampler_kl = mean(sampled().zip(trained()).map(|(sampled, trained)| kl(sampled, trained).0));
+        self.advantage = mean(advantages());
+        self.advantage_deviation = self
+            .advantage
+            .and_then(|centre| mean(advantages().map(|value| (value - centre).powi(2))))
+            .map(f64::sqrt);
+        self.trained_tokens = trained().count();
+    }
+
+    pub(crate) fn add_time(&mut self, elapsed: Duration) {
+        self.seconds = elapsed.as_secs_f64();
+        self.tokens_per_second = self.sampled_tokens as f64 / self.seconds.max(f64::EPSILON);
+    }
+}
+
+pub(crate) fn mean(values: impl Iterator<Item: Into<f64>>) -> Option<f64> {
+    let (count, sum) = values.fold((0, 0.0), |(count, sum), value| (count + 1, sum + value.into()));
+    (count > 0).then(|| sum / f64::from(count))
+}
