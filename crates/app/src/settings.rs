@@ -176,7 +176,11 @@ impl Settings {
                 "a name has letters, digits, `.`, `_` and `-`, starts with a letter or a digit, and is not `live`",
             ),
             "kernels" => {
-                return self.kernels.parse::<clotho_engine::KernelPath>().map(drop).map_err(|e| e.to_string());
+                return self
+                    .kernels
+                    .parse::<clotho_engine::KernelPath>()
+                    .map(drop)
+                    .map_err(|e| e.to_string());
             }
             _ => (number >= 0.0, "it cannot be negative"),
         };

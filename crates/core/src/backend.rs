@@ -15,6 +15,7 @@ pub trait Backend {
     fn score(&mut self, data: &[Datum], weights: Weights) -> Result<Vec<Vec<f32>>, BackendError>;
 
     /// Adds the gradient of the summed loss to the one that the next [`Backend::step`] applies.
+    /// After an error that sum is incomplete: restore a saved state before training on.
     fn forward_backward(&mut self, data: &[Datum], loss: &dyn Loss) -> Result<Vec<Scored>, BackendError>;
 
     /// Applies the gradient and clears it. Returns its norm before clipping.

@@ -51,6 +51,10 @@ impl AdapterConfig {
                 format!("`{key}` is not supported. Use a plain LoRA adapter"),
             ));
         }
+        if json["base_model_name_or_path"].is_null() {
+            let what = "it names no base model. Set `base_model_name_or_path` to a hub id or a folder";
+            return Err(EngineError::unusable(&path, what));
+        }
         let mut config = Self::deserialize(&json).map_err(|error| EngineError::damaged(&path, error))?;
         if config.rank == 0 {
             return Err(EngineError::damaged(&path, "its rank is 0"));

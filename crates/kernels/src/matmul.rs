@@ -6,7 +6,7 @@
 use std::cell::RefCell;
 use std::ops::Range;
 
-use crate::matrix::{Buffer, Shared, WIDTH};
+use crate::matrix::{Buffer, Shared, WIDTH, prefetch};
 use crate::packed::{BLOCK, PAIR, block_row, interleave, transpose_block};
 use crate::path::vectorised;
 use crate::tile::Tile;
@@ -150,6 +150,7 @@ impl Task<'_> {
             for row in self.rows.clone().step_by(BAND) {
                 let rows = BAND.min(self.rows.end - row);
                 for panel in self.panels.clone() {
+                    self.plan.out.prefetch(row..row + rows, panel * WIDTH);
                     let fetch = row == self.rows.start && panel + 1 < self.panels.end;
                     for (nth, (piece, source)) in pass.iter().zip(&sources).enumerate() {
                         Tile {
@@ -199,6 +200,21 @@ impl Task<'_> {
 #[repr(align(64))]
 struct Sums([[f32; WIDTH]; BAND]);
 
+impl Target<'_> {
+    /// A tile's rows lie far apart, so the processor would not fetch them unasked.
+    fn prefetch(&self, rows: Range<usize>, col: usize) {
+        for row in rows {
+            match self {
+                Self::F32 { out, onto, .. } => {
+                    prefetch(out.address(row, col));
+                    onto.inspect(|base| prefetch(base.row(row)[col..].as_ptr()));
+                }
+                Self::Bf16(out) => prefetch(out.address(row, col)),
+            }
+        }
+    }
+}
+
 impl Rhs<'_> {
     fn shape(self) -> (usize, usize) {
         match self {
@@ -235,6 +251,9 @@ vectorised! {
         let (out, pairs) = (out.as_chunks_mut::<PAIR>().0, depth.len() / 2);
         for (pair, row) in depth.clone().step_by(2).enumerate() {
             for (index, panel) in panels.clone().enumerate() {
+                for ahead in [row + 16, row + 17] {
+                    prefetch(from.padded().as_ptr().wrapping_add(ahead * from.stride() + panel * WIDTH));
+                }
                 out[index * pairs + pair] = interleave(&block_row(from, row, panel), &block_row(from, row + 1, panel));
             }
         }
@@ -244,27 +263,34 @@ vectorised! {
 vectorised! {
     /// Moves the sums of one pass to the output, from `row` down and from `col` across.
     fn write(plan: &Plan<'_>, sums: &mut [[f32; WIDTH]], row: usize, col: usize, first_pass: bool) {
-        let add = |sums: &mut [f32; WIDTH], more: &[f32]| sums.iter_mut().zip(more).for_each(|(a, b)| *a += b);
-        for (row, sums) in (row..).zip(sums) {
-            let mut sums = sums.map(|sum| sum * plan.scale);
-            if let Some(bias) = plan.bias.filter(|_| first_pass) {
-                add(&mut sums, &bias[col..]);
+        if plan.scale != 1.0 {
+            sums.as_flattened_mut().iter_mut().for_each(|sum| *sum *= plan.scale);
+        }
+        if let Some(bias) = plan.bias.filter(|_| first_pass) {
+            for sums in &mut *sums {
+                sums.iter_mut().zip(&bias[col..]).for_each(|(sum, bias)| *sum += bias);
             }
+        }
+        for (row, &sums) in (row..).zip(&*sums) {
             match &plan.out {
                 Target::F32 { out, keep, onto } => {
                     // SAFETY: tasks cover separate rectangles of the output.
-                    let cells = unsafe { out.cells(row, col..col + WIDTH) };
-                    if *keep || !first_pass {
-                        add(&mut sums, cells);
-                    } else if let Some(base) = onto {
-                        add(&mut sums, &block_row(base, row, col / WIDTH));
+                    let cells = unsafe { out.block(row, col) };
+                    let base = match onto {
+                        _ if *keep || !first_pass => *cells,
+                        Some(base) => block_row(base, row, col / WIDTH),
+                        None => [0.0; WIDTH],
+                    };
+                    for lane in 0..WIDTH {
+                        cells[lane] = base[lane] + sums[lane];
                     }
-                    cells.copy_from_slice(&sums);
                 }
                 Target::Bf16(out) => {
                     // SAFETY: as above.
-                    let cells = unsafe { out.cells(row, col..col + WIDTH) };
-                    cells.iter_mut().zip(sums).for_each(|(cell, sum)| *cell = sum.into());
+                    let cells = unsafe { out.block(row, col) };
+                    for lane in 0..WIDTH {
+                        cells[lane] = sums[lane].into();
+                    }
                 }
             }
         }

@@ -170,4 +170,32 @@ impl<'a, T: Element> Shared<'a, T> {
         // SAFETY: in bounds by the assertion, and exclusive by the caller's promise.
         unsafe { std::slice::from_raw_parts_mut(self.start.add(row * self.stride + cols.start), cols.len()) }
     }
+
+    /// The 32 cells from `col` on.
+    ///
+    /// # Safety
+    /// As for [`Shared::cells`].
+    #[expect(clippy::mut_from_ref)]
+    #[inline(always)]
+    pub unsafe fn block(&self, row: usize, col: usize) -> &mut [T; WIDTH] {
+        // SAFETY: the caller's promise.
+        &mut unsafe { self.cells(row, col..col + WIDTH) }.as_chunks_mut().0[0]
+    }
+
+    pub fn address(&self, row: usize, col: usize) -> *const T {
+        self.start.wrapping_add(row * self.stride + col)
+    }
+}
+
+/// Asks for the 32 values at `start` to be brought into the cache. Any address will do.
+#[inline(always)]
+pub(crate) fn prefetch<T>(start: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    for line in (0..WIDTH * size_of::<T>()).step_by(64) {
+        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+        // SAFETY: a prefetch never faults, and every x86-64 processor has it.
+        unsafe { _mm_prefetch::<_MM_HINT_T1>(start.wrapping_byte_add(line).cast()) };
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = start;
 }

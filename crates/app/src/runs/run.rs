@@ -46,6 +46,8 @@ impl Run {
     }
 
     pub fn claim(dir: PathBuf) -> Result<Self> {
+        // Read first, so that a newer format is refused untouched; and again once it cannot change.
+        read_record::<Record>(&dir.join(RECORD))?;
         let (_lock, metrics) = open(&dir)?;
         Ok(Self { record: read_record(&dir.join(RECORD))?, dir, metrics, _lock })
     }

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::{Attended, KvCache, PAGE, Page};
 use crate::lanes::{exp, max, sum};
-use crate::matrix::{Buffer, Shared, WIDTH};
+use crate::matrix::{Buffer, Shared, WIDTH, prefetch};
 use crate::packed::BLOCK;
 use crate::path::vectorised;
 use crate::tile::Tile;
@@ -79,6 +79,12 @@ impl Job<'_> {
         let width = visible(end_row - 1).next_multiple_of(PAGE);
         // An odd number of blocks keeps long lines out of each other's cache sets.
         let stride = width | PAGE;
+
+        // Decoding finds its keys in main memory, and too few of them in a row to be guessed.
+        pages()
+            .take(8)
+            .flat_map(|(_, (keys, _))| keys.chunks(WIDTH))
+            .for_each(|line| prefetch(line.as_ptr()));
 
         let queries = scratch.queries.first(count * dim);
         for (line, (row, head)) in queries.chunks_exact_mut(dim).zip(lines.clone()) {
