@@ -39,7 +39,18 @@ impl App {
         let work = Work { longest: task.longest, sequences: task.held_out().len(), trains: false };
         let mut backend = self.open_backend(&model, &settings, work)?;
         let (score, examples) = self.score(&mut backend, &model.chat, &task, &settings)?;
+        self.warn_if_cut_off(&score, &settings);
         Ok(Evaluation { score, skipped: task.skipped, examples })
+    }
+
+    pub(crate) fn warn_if_cut_off(&self, Score { truncated, n, .. }: &Score, settings: &Settings) {
+        if 10 * truncated >= *n {
+            let limit = settings.max_tokens;
+            self.warn(format!(
+                "{truncated} of {n} replies were cut off at {limit} tokens and count as failures; a higher \
+                 --max-tokens may raise the score"
+            ));
+        }
     }
 
     pub(crate) fn score(

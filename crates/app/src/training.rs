@@ -151,6 +151,7 @@ impl App {
         if !settings.no_eval {
             let after;
             (after, examples[1]) = score(backend)?;
+            self.warn_if_cut_off(&after, &settings);
             run.record.after = Some(after);
         }
         run.record.adapter = self.publish_adapter(run, backend)?;

@@ -26,7 +26,15 @@ pub(crate) enum Bundled {
 /// The settings that a bundled environment brings, without loading it. Empty for any other.
 pub fn defaults(env: &str) -> Map<String, Value> {
     let settings: &[(&str, Value)] = match Bundled::named(env) {
-        Some(Bundled::Tickets) => &[("max_tokens", 24.into()), ("lr", 3e-4.into()), ("steps", 40.into())],
+        // Chosen on a split of the training rows. With longer replies, copying out a whole sentence
+        // earns partial credit and the model settles there; large groups find the rare right reply.
+        Some(Bundled::Tickets) => &[
+            ("max_tokens", 10.into()),
+            ("group_size", 16.into()),
+            ("refill_rounds", 2.into()),
+            ("lr", 3e-4.into()),
+            ("steps", 60.into()),
+        ],
         Some(Bundled::Gsm8k) => &[("max_tokens", 256.into())],
         None => &[],
     };

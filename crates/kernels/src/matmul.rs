@@ -126,7 +126,7 @@ impl<'a> Plan<'a> {
             threads
         } else {
             let bytes = self.panels * depth_of(&self.passes[0]) * WIDTH * size_of::<Bf16>();
-            bytes.div_ceil(CACHE_BUDGET).max(3 * threads).next_multiple_of(threads)
+            bytes.div_ceil(CACHE_BUDGET).max(4 * threads).next_multiple_of(threads)
         };
         let columns = groups.min(self.panels);
         let halves = self.rows.div_ceil(BAND / 2);
@@ -206,10 +206,10 @@ impl Target<'_> {
         for row in rows {
             match self {
                 Self::F32 { out, onto, .. } => {
-                    prefetch(out.address(row, col));
+                    out.prefetch(row, col);
                     onto.inspect(|base| prefetch(base.row(row)[col..].as_ptr()));
                 }
-                Self::Bf16(out) => prefetch(out.address(row, col)),
+                Self::Bf16(out) => out.prefetch(row, col),
             }
         }
     }

@@ -182,20 +182,32 @@ impl<'a, T: Element> Shared<'a, T> {
         &mut unsafe { self.cells(row, col..col + WIDTH) }.as_chunks_mut().0[0]
     }
 
-    pub fn address(&self, row: usize, col: usize) -> *const T {
-        self.start.wrapping_add(row * self.stride + col)
+    /// Asks for the 32 cells from `col` on, to write to them. Another core may have read them last.
+    #[inline(always)]
+    pub fn prefetch(&self, row: usize, col: usize) {
+        for _line in lines(self.start.wrapping_add(row * self.stride + col)) {
+            // SAFETY: a prefetch never faults, and processors that lack this one ignore it.
+            #[cfg(target_arch = "x86_64")]
+            unsafe {
+                std::arch::asm!("prefetchw [{}]", in(reg) _line, options(nostack, readonly, preserves_flags));
+            }
+        }
     }
 }
 
-/// Asks for the 32 values at `start` to be brought into the cache. Any address will do.
+/// Asks for the 32 values at `start`, to read them. Any address will do.
 #[inline(always)]
 pub(crate) fn prefetch<T>(start: *const T) {
-    #[cfg(target_arch = "x86_64")]
-    for line in (0..WIDTH * size_of::<T>()).step_by(64) {
-        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+    for _line in lines(start) {
         // SAFETY: a prefetch never faults, and every x86-64 processor has it.
-        unsafe { _mm_prefetch::<_MM_HINT_T1>(start.wrapping_byte_add(line).cast()) };
+        #[cfg(target_arch = "x86_64")]
+        unsafe {
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(_line);
+        }
     }
-    #[cfg(not(target_arch = "x86_64"))]
-    let _ = start;
+}
+
+#[inline(always)]
+fn lines<T>(start: *const T) -> impl Iterator<Item = *const i8> {
+    (0..WIDTH * size_of::<T>() / 64).map(move |line| start.cast::<i8>().wrapping_add(64 * line))
 }

@@ -6,8 +6,10 @@ use serde::{Deserialize, Serialize};
 use crate::group::Group;
 use crate::{Ending, GrpoSettings, TrainError};
 
-/// The share of rollouts from which an outcome counts as the rule.
-const NEARLY_ALL: f64 = 0.9;
+/// The share of successes at which a run that has stopped learning has mastered its task.
+const MASTERY: f64 = 0.9;
+/// The share of cut-off replies at which the few others are luck. Runs do take off from 90%.
+const HOPELESS: f64 = 0.98;
 
 /// The current streak of steps with nothing to learn from, and what their rollouts did.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -27,7 +29,7 @@ impl Stall {
         let (rollouts, truncated) = (count(|_| true), count(Rollout::is_truncated));
         let teaching = groups.iter().filter(|group| group.has_signal).count();
         // The rare reply that fits a far too small limit would otherwise keep a hopeless run alive.
-        let starved = teaching < settings.groups && truncated as f64 >= NEARLY_ALL * rollouts as f64;
+        let starved = teaching < settings.groups && truncated as f64 >= HOPELESS * rollouts as f64;
         if teaching > 0 && !starved {
             *self = Self::default();
             return;
@@ -42,14 +44,14 @@ impl Stall {
     pub fn verdict(&self, settings: &GrpoSettings) -> Result<Ending, TrainError> {
         let Self { steps, rollouts, succeeded, truncated, unscored } = *self;
         let share = |count: usize| count as f64 / rollouts as f64;
-        if share(succeeded) >= NEARLY_ALL {
+        if share(succeeded) >= MASTERY {
             return Ok(Ending::Mastered);
         }
         let lately =
             if steps == 1 { "in the last step".to_owned() } else { format!("in the last {steps} steps") };
         Err(TrainError::NothingToLearn(if share(unscored) >= 0.5 {
             format!("{lately}, the reward failed on {unscored} of {rollouts} replies. Fix the reward")
-        } else if share(truncated) >= 0.5 {
+        } else if 2 * truncated >= rollouts - succeeded {
             let limit = settings.limits.max_tokens;
             format!(
                 "{lately}, {truncated} of {rollouts} replies were cut off at {limit} tokens. Raise --max-tokens"

@@ -8,7 +8,7 @@ use crate::lanes::{exp, max, sum};
 use crate::matrix::{Buffer, Shared, WIDTH, prefetch};
 use crate::packed::BLOCK;
 use crate::path::vectorised;
-use crate::tile::Tile;
+use crate::tile::{ROWS, Tile};
 use crate::{Bf16, Cpu, Matrix, Path};
 
 /// Rows in a task. With each query head of their group, they share every page that is read.
@@ -80,12 +80,6 @@ impl Job<'_> {
         // An odd number of blocks keeps long lines out of each other's cache sets.
         let stride = width | PAGE;
 
-        // Decoding finds its keys in main memory, and too few of them in a row to be guessed.
-        pages()
-            .take(8)
-            .flat_map(|(_, (keys, _))| keys.chunks(WIDTH))
-            .for_each(|line| prefetch(line.as_ptr()));
-
         let queries = scratch.queries.first(count * dim);
         for (line, (row, head)) in queries.chunks_exact_mut(dim).zip(lines.clone()) {
             line[..heads.dim].copy_from_slice(&self.queries.row(row)[heads.columns(head)]);
@@ -93,9 +87,15 @@ impl Job<'_> {
         }
 
         let scores = scratch.scores.first(count * stride);
+        // Decoding finds its pages in main memory, in runs too short for the processor to guess.
+        let mut later_keys = pages().skip(1).map(|(_, (keys, _))| keys);
         for (index, (keys, values)) in pages() {
+            if count <= ROWS {
+                let wanted = values.chunks(WIDTH).chain(later_keys.next().unwrap_or_default().chunks(WIDTH));
+                wanted.for_each(|line| prefetch(line.as_ptr()));
+            }
             let out = &mut scores[index * PAGE..];
-            Tile { upcoming: values, ..Tile::new(count, (queries, dim), keys, (out, stride)) }.run(self.path);
+            Tile::new(count, (queries, dim), keys, (out, stride)).run(self.path);
         }
 
         let weights = scratch.weights.first(count * stride);
