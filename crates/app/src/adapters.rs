@@ -1,6 +1,6 @@
 //! Named adapters. `adapters/NAME/` is a PEFT folder, with our record of where it came from.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clotho_core::Backend;
 use clotho_engine::AdapterConfig;
@@ -42,6 +42,13 @@ pub struct Origin {
     pub config: Settings,
 }
 
+impl Origin {
+    pub(crate) fn read(adapter: &Path) -> Result<Option<Self>> {
+        let file = adapter.join(RECORD);
+        file.exists().then(|| read_record(&file)).transpose()
+    }
+}
+
 impl App {
     /// Newest first.
     pub fn adapters(&self) -> Result<Vec<AdapterInfo>> {
@@ -59,7 +66,7 @@ impl App {
                 "there is no adapter `{name}`; `clotho adapter list` shows those that exist"
             )));
         }
-        let origin = path.join(RECORD).exists().then(|| read_record(&path.join(RECORD))).transpose()?;
+        let origin = Origin::read(&path)?;
         let AdapterConfig { base, rank, alpha } = AdapterConfig::load(&path)?;
         Ok(AdapterInfo {
             name: name.into(),
@@ -96,7 +103,7 @@ impl App {
                 })?;
             }
             // It may also be ours from just before a kill.
-            if read_record::<Origin>(&dir.join(RECORD)).is_ok_and(|found| found.run_id == record.run_id) {
+            if matches!(Origin::read(&dir), Ok(Some(found)) if found.run_id == record.run_id) {
                 return Ok(name);
             }
             self.warn(format!("another adapter took the name `{name}` meanwhile, so this one is `{name}-2`"));

@@ -1,14 +1,17 @@
 //! `eval`, and the scores on either side of a training run.
 
+use std::path::Path;
+
 use clotho_chat::{Chat, ChatPolicy};
 use clotho_core::Backend;
 use clotho_envs::{Environment, Limits, Purpose};
 use clotho_train::Score;
 use serde::Serialize;
 
-use crate::models::Work;
+use crate::adapters::Origin;
+use crate::models::{Located, Work};
 use crate::settings::Settings;
-use crate::{App, Event, Overrides, Result};
+use crate::{App, AppError, Event, Overrides, Result};
 
 /// Replies that are kept to be shown.
 const EXAMPLES: usize = 3;
@@ -35,6 +38,7 @@ impl App {
         let settings = self.settings(env, overrides)?;
         let items = self.load_items(env, &settings, Purpose::Evaluate)?;
         let model = self.locate(&settings.model)?;
+        refuse_seen_items(env, &settings, &model)?;
         let task = self.fit_items(items, &model, &settings, Purpose::Evaluate)?;
         let work = Work { longest: task.longest, sequences: task.held_out().len(), trains: false };
         let mut backend = self.open_backend(&model, &settings, work)?;
@@ -78,5 +82,23 @@ impl App {
             reply: rollout.reply.text,
         });
         Ok((score, examples.collect()))
+    }
+}
+
+/// An adapter that had held-out items from elsewhere was trained on all of its data, the usual
+/// held-out share included.
+fn refuse_seen_items(env: &str, settings: &Settings, model: &Located) -> Result<()> {
+    let Some(origin) = model.adapter.as_ref().map(|(dir, _)| Origin::read(dir)).transpose()?.flatten() else {
+        return Ok(());
+    };
+    let file = |name: &str| Path::new(name).canonicalize().ok();
+    let is_same_file = settings.reward.is_some() && file(env).is_some() && file(env) == file(&origin.env);
+    match origin.config.eval_data {
+        Some(held_out) if is_same_file && settings.eval_data.is_none() => Err(AppError::Input(format!(
+            "`{}` was trained on all of {env}; score it on its held-out items with --eval-data {}",
+            settings.model,
+            held_out.display()
+        ))),
+        _ => Ok(()),
     }
 }

@@ -159,9 +159,10 @@ impl Settings {
             "group_size" if number < 2.0 => {
                 (false, "advantages compare at least 2 rollouts of an item, so try 8")
             }
-            "temperature" => {
-                (within(1e-3, HUGE), "the rollouts of a group must differ, so it must be above 0; try 1")
-            }
+            "temperature" => (
+                within(1e-3, HUGE),
+                "the rollouts of a group must differ, so it must be at least 0.001; try 1",
+            ),
             "group_size" | "batch_size" | "rank" => (within(1.0, 1e6), "it must be from 1 to 1000000"),
             "steps" | "max_tokens" | "max_length" | "patience" | "checkpoint_every" => {
                 (within(1.0, HUGE), "it must be from 1 to 1000000000")

@@ -89,7 +89,11 @@ impl App {
 
 /// The tokens of an item's prompt and its longest reply, or why the model cannot take it.
 fn length(item: &Item, model: &Located, settings: &Settings) -> Result<usize, String> {
-    let prompt = model.chat.prompt(&item.prompt).map_err(|error| error.to_string())?.len();
+    let tokens = model.chat.prompt(&item.prompt).map_err(|error| error.to_string())?;
+    if let Some(id) = tokens.iter().find(|&&id| id as usize >= model.config.vocab) {
+        return Err(format!("the model has no token {id}; check that tokenizer.json is the model's own"));
+    }
+    let prompt = tokens.len();
     let (limit, whose) = match settings.max_length {
         Some(limit) if limit < model.config.context => (limit, "--max-length"),
         _ => (model.config.context, "the model's context"),

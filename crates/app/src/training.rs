@@ -1,8 +1,8 @@
 //! `train` and `run resume`. Everything that can be refused is, before a run's folder exists; from
 //! then on, every way of ending is written into it.
 
-use clotho_core::{Backend, BackendError};
-use clotho_engine::Local;
+use clotho_core::{Backend, BackendError, Datum, Weights};
+use clotho_engine::{AdapterConfig, Local};
 use clotho_envs::{Environment, Purpose, fingerprint};
 use clotho_train::{Ending, Grpo, Journal, Metrics, Progress, TrainError};
 use serde::Serialize;
@@ -13,6 +13,8 @@ use crate::settings::Settings;
 use crate::task::Task;
 use crate::{App, AppError, Event, Example, Overrides, Result, RunDetail, Status};
 
+/// How far kernel paths may differ, in nats, on the log-probs of a model's signature.
+const SIGNATURE_TOLERANCE: f32 = 0.2;
 /// Beyond this KL divergence between the sampler and the trainer, updates are noticeably biased.
 const SAMPLER_KL_WARNING: f64 = 0.01;
 
@@ -26,9 +28,10 @@ pub struct Trained {
 }
 
 /// What a run trains, and on what.
-struct Setup {
-    model: Located,
-    task: Task,
+pub(crate) struct Setup {
+    pub model: Located,
+    pub task: Task,
+    pub signature: Vec<f32>,
     backend: Local,
 }
 
@@ -42,22 +45,18 @@ impl App {
         }
         let setup = self.set_up(env, &settings, || self.locate(&settings.model))?;
         if let Some((_, parent)) = &setup.model.adapter {
-            if overrides.flags.get("rank").is_some_and(|rank| !rank.is_null() && *rank != parent.rank) {
-                let rank = parent.rank;
-                return Err(AppError::Input(format!(
-                    "`{}` has rank {rank}, which cannot change; drop --rank",
-                    settings.model
-                )));
-            }
-            (settings.rank, settings.alpha) = (parent.rank, parent.alpha.into());
+            self.inherit_shape(&mut settings, parent, overrides)?;
         }
-        let record = Record::new(env, settings, &setup.model, &setup.task)?;
+        let record = Record::new(env, settings, &setup)?;
         self.carry_out(Run::create(&self.home, setup.task.name(), record)?, setup)
     }
 
-    /// Continues from the last checkpoint. `overrides` should change only how the machine is used.
+    /// Continues from the last checkpoint: by default, of the newest run that was stopped.
+    /// `overrides` should change only how the machine is used.
     pub fn resume(&self, run_id: Option<&str>, overrides: &Overrides) -> Result<Trained> {
-        let mut run = Run::claim(self.find_run(run_id)?)?;
+        let runs = if run_id.is_none() { self.runs()? } else { Vec::new() };
+        let stopped = runs.iter().find(|run| matches!(run.status, Status::Interrupted | Status::Crashed));
+        let mut run = Run::claim(self.find_run(run_id.or(stopped.map(|run| run.run_id.as_str())))?)?;
         if run.record.status == Status::Completed {
             return Ok(Trained {
                 detail: run.detail(&self.home)?,
@@ -76,8 +75,20 @@ impl App {
                 record.env
             )));
         }
+        if setup.signature.iter().zip(&record.signature).any(|(a, b)| (a - b).abs() > SIGNATURE_TOLERANCE) {
+            return Err(AppError::Input(format!(
+                "the model `{}` has changed since this run began; restore it, or start a new run",
+                settings.model
+            )));
+        }
         if let Some((dir, _)) = run.checkpoint()? {
-            setup.backend.load_state(&dir)?;
+            setup.backend.load_state(&dir).map_err(|_| {
+                AppError::Input(format!(
+                    "the checkpoint {} is damaged. Delete that folder and resume to start the run again, or \
+                     name it as --model in a new run if its adapter is whole",
+                    dir.display()
+                ))
+            })?;
         }
         run.record.settings = settings;
         self.carry_out(run, setup)
@@ -94,9 +105,37 @@ impl App {
         let model = locate()?;
         let task = self.fit_items(items, &model, settings, purpose)?;
         let sequences = task.held_out().len().max(settings.grpo().groups * settings.group_size);
-        let backend =
+        let mut backend =
             self.open_backend(&model, settings, Work { longest: task.longest, sequences, trains: true })?;
-        Ok(Setup { model, task, backend })
+        let signature = signature(&mut backend, &model, &settings.model)?;
+        Ok(Setup { model, task, signature, backend })
+    }
+
+    /// Training goes on with the parent's own matrices, so its rank and alpha stand.
+    fn inherit_shape(
+        &self,
+        settings: &mut Settings,
+        parent: &AdapterConfig,
+        overrides: &Overrides,
+    ) -> Result<()> {
+        let (model, defaults) = (&settings.model, Settings::default());
+        for (key, asked, default, fixed) in [
+            ("rank", settings.rank as f64, defaults.rank as f64, parent.rank as f64),
+            ("alpha", settings.alpha, defaults.alpha, parent.alpha.into()),
+        ] {
+            let differs = asked as f32 != fixed as f32;
+            if differs && overrides.flags.get(key).is_some_and(|flag| !flag.is_null()) {
+                return Err(AppError::Input(format!(
+                    "`{model}` has {key} {fixed}, which cannot change; drop --{key}"
+                )));
+            } else if differs && asked != default {
+                self.warn(format!(
+                    "`{model}` has {key} {fixed}, which is used in place of the configured {asked}"
+                ));
+            }
+        }
+        (settings.rank, settings.alpha) = (parent.rank, parent.alpha.into());
+        Ok(())
     }
 
     fn carry_out(&self, mut run: Run, mut setup: Setup) -> Result<Trained> {
@@ -122,7 +161,7 @@ impl App {
     fn train_and_score(
         &self,
         run: &mut Run,
-        Setup { model, task, backend }: &mut Setup,
+        Setup { model, task, backend, .. }: &mut Setup,
     ) -> Result<[Vec<Example>; 2]> {
         let settings = run.record.settings.clone();
         let score = |backend: &mut Local| self.score(backend, &model.chat, task, &settings);
@@ -145,6 +184,7 @@ impl App {
             &mut Reporting { app: self, run, warned: false },
         )? {
             Ending::Interrupted => return Err(BackendError::Interrupted.into()),
+            Ending::Plateau(why) => self.warn(format!("learning stopped short of mastery: {why}")),
             ending => run.record.mastered = ending == Ending::Mastered,
         }
 
@@ -156,6 +196,17 @@ impl App {
         }
         run.record.adapter = self.publish_adapter(run, backend)?;
         Ok(examples)
+    }
+}
+
+/// The starting model's log-probs of its first few token ids. Any tokens would do.
+fn signature(backend: &mut dyn Backend, model: &Located, name: &str) -> Result<Vec<f32>> {
+    let count = model.config.vocab.min(model.config.context).min(16) as u32;
+    match backend.score(&[Datum::new(&[0], 1..count, 1.0)], Weights::Start) {
+        Err(BackendError::NotFinite(_)) => Err(AppError::Input(format!(
+            "`{name}` answers with NaN, so its weights are damaged; download or copy it again"
+        ))),
+        scored => Ok(scored?.concat()),
     }
 }
 

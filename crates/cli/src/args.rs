@@ -55,7 +55,7 @@ pub enum RunCommand {
     Status(RunId),
     /// Show a run's scores, reward curve and metrics
     Results(RunId),
-    /// Continue a run from its last checkpoint
+    /// Continue a run from its last checkpoint; by default, the newest one that was stopped
     Resume {
         #[command(flatten)]
         run: RunId,

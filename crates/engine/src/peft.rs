@@ -55,6 +55,14 @@ impl AdapterConfig {
             let what = "it names no base model. Set `base_model_name_or_path` to a hub id or a folder";
             return Err(EngineError::unusable(&path, what));
         }
+        // These change the base weights as they start, so the adapter alone is not the model.
+        let start = json["init_lora_weights"].as_str().unwrap_or_default();
+        if ["pissa", "olora", "corda", "loftq"].iter().any(|name| start.starts_with(name)) {
+            let what = format!(
+                "a `{start}` adapter needs an altered base model. Convert it to plain LoRA with peft"
+            );
+            return Err(EngineError::unusable(&path, what));
+        }
         let mut config = Self::deserialize(&json).map_err(|error| EngineError::damaged(&path, error))?;
         if config.rank == 0 {
             return Err(EngineError::damaged(&path, "its rank is 0"));

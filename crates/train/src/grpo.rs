@@ -40,7 +40,6 @@ pub(crate) struct Lesson {
     /// Each datum's log-probs under the starting policy, when the loss has a KL term.
     pub reference: Option<Vec<Vec<f32>>>,
     loss: PolicyLoss,
-    tokens: usize,
 }
 
 pub(crate) struct Weighed {
@@ -96,13 +95,7 @@ impl Grpo<'_> {
             })
             .unzip();
         let reference = (loss.kl > 0.0).then(|| backend.score(&data, Weights::Start)).transpose()?;
-        Ok(Lesson {
-            tokens: data.iter().map(|datum| datum.targets.len()).sum(),
-            data,
-            weighed,
-            reference,
-            loss,
-        })
+        Ok(Lesson { data, weighed, reference, loss })
     }
 
     /// The `draw`-th item of a run. Each epoch has its own order.
@@ -118,7 +111,8 @@ impl Grpo<'_> {
 
 impl Loss for Lesson {
     fn of(&self, index: usize, logprobs: &[f32]) -> LossOutput {
-        let (Weighed { advantage, sampled }, share) = (&self.weighed[index], (self.tokens as f32).recip());
+        let Weighed { advantage, sampled } = &self.weighed[index];
+        let share = (self.weighed.iter().map(|reply| reply.sampled.len()).sum::<usize>() as f32).recip();
         let mut output = LossOutput::default();
         for (at, &logprob) in logprobs.iter().enumerate() {
             let reference = self.reference.as_ref().map(|reference| reference[index][at]);
@@ -127,5 +121,24 @@ impl Loss for Lesson {
             output.gradient.push(gradient * share);
         }
         output
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_token_of_a_step_weighs_the_same_however_long_its_reply() {
+        let replies =
+            [(0.5, 1), (-0.5, 3)].map(|(advantage, len)| Weighed { advantage, sampled: vec![-1.0; len] });
+        let lesson = Lesson {
+            data: Vec::new(),
+            weighed: replies.into(),
+            reference: None,
+            loss: PolicyLoss::default(),
+        };
+        assert_eq!(lesson.of(0, &[-1.0]), LossOutput { value: -0.125, gradient: vec![-0.125] });
+        assert_eq!(lesson.of(1, &[-1.0; 3]), LossOutput { value: 0.375, gradient: vec![0.125; 3] });
     }
 }

@@ -38,11 +38,13 @@ pub trait Journal {
     fn checkpoint(&mut self, backend: &dyn Backend, progress: &Progress) -> Result<(), TrainError>;
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Ending {
     Finished,
     /// The model succeeds so reliably that its groups no longer differ.
     Mastered,
+    /// The reward rose, and then there was no more to learn, for this reason.
+    Plateau(String),
     Interrupted,
 }
 
@@ -56,7 +58,7 @@ pub fn train(
 ) -> Result<Ending, TrainError> {
     let saved = (progress.step, Instant::now());
     let mut training =
-        Loop { backend, grpo, schedule, journal, progress, saved, latest: None, attempting: 0 };
+        Loop { backend, grpo, schedule, journal, progress, saved, latest: Vec::new(), attempting: 0 };
     training.run().map_err(|error| match error {
         TrainError::Backend(BackendError::NotFinite(what)) => {
             TrainError::Diverged { what, step: training.attempting }
@@ -73,15 +75,15 @@ struct Loop<'a> {
     progress: Progress,
     /// The step and the time of the last checkpoint.
     saved: (usize, Instant),
-    /// Something from the latest update, to try the new weights on.
-    latest: Option<Datum>,
+    /// The data of the latest update, to try the new weights on.
+    latest: Vec<Datum>,
     attempting: usize,
 }
 
 impl Loop<'_> {
     fn run(&mut self) -> Result<Ending, TrainError> {
         let schedule = self.schedule;
-        while self.progress.step < schedule.steps && self.progress.stall.steps < schedule.patience {
+        while self.progress.step < schedule.steps && self.progress.stall.streak.steps < schedule.patience {
             match self.step() {
                 Err(TrainError::Backend(BackendError::Interrupted)) => {
                     self.checkpoint()?;
@@ -94,14 +96,18 @@ impl Loop<'_> {
                 self.checkpoint()?;
             }
         }
-        self.checkpoint()?;
         let Progress { step, stall, .. } = &self.progress;
         // A run shorter than its patience must not pass for a success if it never learned.
-        if stall.steps >= schedule.patience.min(*step).max(1) {
-            stall.verdict(&self.grpo.settings)
+        let is_stalled = stall.streak.steps >= schedule.patience.min(*step).max(1);
+        let ending = if is_stalled {
+            stall.verdict(self.grpo.settings.limits.max_tokens)
         } else {
             Ok(Ending::Finished)
+        };
+        if ending.is_ok() || stall.has_taught {
+            self.checkpoint()?;
         }
+        ending
     }
 
     /// Sample, score, weigh, step. `progress` moves only once all of it has happened.
@@ -122,7 +128,7 @@ impl Loop<'_> {
             }
             let gradient_norm = self.backend.step(&self.schedule.adam)?;
             metrics.add_update(&lesson, &scored, gradient_norm);
-            self.latest = lesson.data.into_iter().min_by_key(|datum| datum.tokens.len());
+            self.latest = lesson.data;
         }
 
         self.progress.step = step;
@@ -137,8 +143,9 @@ impl Loop<'_> {
             return Ok(());
         }
         // Weights that an update has just ruined must not replace the last good ones.
-        if let Some(datum) = self.latest.take() {
-            self.backend.score(&[datum], Weights::Current)?;
+        match self.backend.score(&self.latest, Weights::Current) {
+            Ok(_) | Err(BackendError::Interrupted) => {}
+            Err(error) => return Err(error.into()),
         }
         self.journal.checkpoint(self.backend, &self.progress)?;
         self.saved = (self.progress.step, Instant::now());

@@ -6,9 +6,8 @@ use clotho_train::Score;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::models::Located;
 use crate::settings::Settings;
-use crate::task::Task;
+use crate::training::Setup;
 use crate::{AppError, Result};
 
 /// All that is needed to resume a run from any folder, and how it went.
@@ -20,6 +19,8 @@ pub(crate) struct Record {
     pub env: String,
     /// Of the items, to notice when they change under a resumed run.
     pub fingerprint: String,
+    /// The starting model's log-probs of a few tokens, to notice when it changes.
+    pub signature: Vec<f32>,
     pub skipped: usize,
     pub base_model: String,
     pub base_revision: Option<String>,
@@ -50,7 +51,11 @@ pub enum Status {
 
 impl Record {
     /// The run's id and its adapter's name are left for [`super::Run::create`] to choose.
-    pub fn new(env: &str, mut settings: Settings, model: &Located, task: &Task) -> Result<Self> {
+    pub fn new(
+        env: &str,
+        mut settings: Settings,
+        Setup { model, task, signature, .. }: &Setup,
+    ) -> Result<Self> {
         let absolute = |path: &Path| std::path::absolute(path).map_err(AppError::io(path));
         for path in [&mut settings.data, &mut settings.eval_data].into_iter().flatten() {
             *path = absolute(path)?;
@@ -62,6 +67,7 @@ impl Record {
             method: "grpo".into(),
             env: if is_file { absolute(Path::new(env))?.display().to_string() } else { env.to_owned() },
             fingerprint: fingerprint(task),
+            signature: signature.clone(),
             skipped: task.skipped,
             base_model: model.base.name.clone(),
             base_revision: model.base.revision.clone(),

@@ -6,7 +6,7 @@ fn a_bad_setting_is_named_with_its_cure_and_nothing_is_written() {
     for (flags, phrases) in [
         ("--group-size 1", &["--group-size is 1", "at least 2"][..]),
         ("--batch-size 20", &["groups of 8", "--batch-size 24"]),
-        ("--temperature 0", &["--temperature", "above 0"]),
+        ("--temperature 0", &["--temperature", "at least 0.001"]),
         ("--lr -1", &["--lr", "above 0"]),
         ("--lr nan", &["--lr", "expected a number"]),
         ("--steps 0", &["--steps is 0"]),
@@ -56,6 +56,33 @@ fn bad_rows_and_long_prompts_are_named_and_skipped_or_under_strict_refused() {
     let outcome = desk.train("--steps 1");
     assert!(named.iter().all(|phrase| outcome.stderr.contains(phrase)), "{}", outcome.stderr);
     assert_eq!(outcome.ok()["skipped"], 2);
+}
+
+#[test]
+fn a_model_that_cannot_work_is_refused_before_a_run_exists() {
+    let desk = Desk::new();
+    let mut weights = fs::read(desk.path("model/model.safetensors")).unwrap();
+    let last = weights.len() - 2;
+    weights[last..].fill(0xff);
+    fs::write(desk.path("model/model.safetensors"), weights).unwrap();
+    desk.train("").fails(2, &["NaN", "damaged"]);
+
+    let config = fs::read_to_string(desk.path("model/config.json")).unwrap();
+    let mut config: Value = serde_json::from_str(&config).unwrap();
+    config["vocab_size"] = json!(8);
+    desk.write("model/config.json", &config.to_string());
+    desk.train("").fails(2, &["has no token", "tokenizer.json"]);
+    assert!(!desk.path("home").exists());
+}
+
+#[test]
+fn an_adapter_is_not_scored_on_rows_that_it_was_trained_on() {
+    let desk = Desk::new();
+    desk.write("test.jsonl", r#"{"prompt": "please", "answer": "yes"}"#);
+    desk.train("--steps 1 --eval-data test.jsonl --name keen").ok();
+    let eval = "eval yes.jsonl --reward exact --model keen";
+    desk.run(eval).fails(2, &["trained on all of yes.jsonl", "test.jsonl"]);
+    assert_eq!(desk.run(&format!("{eval} --eval-data test.jsonl")).ok()["n"], 1);
 }
 
 #[test]

@@ -51,7 +51,7 @@ fn a_killed_or_interrupted_run_resumes_to_the_weights_of_a_straight_one() {
 }
 
 #[test]
-fn a_run_is_not_resumed_while_it_runs_nor_on_changed_data() {
+fn a_run_is_not_resumed_while_it_runs_nor_once_its_files_have_changed() {
     let desk = Desk::new();
     let mut child = start(&desk, "--checkpoint-minutes 1e-9");
     signal(&child, "STOP");
@@ -61,6 +61,11 @@ fn a_run_is_not_resumed_while_it_runs_nor_on_changed_data() {
     second.fails(2, &["still running"]);
     assert!(run_dir(&desk).join("checkpoints").exists(), "time alone brings a checkpoint");
 
+    let checkpoint = fs::read_dir(run_dir(&desk).join("checkpoints")).unwrap().flatten();
+    checkpoint.for_each(|dir| fs::write(dir.path().join("optimizer.safetensors"), "torn").unwrap());
+    desk.run("run resume").fails(2, &["checkpoint", "damaged", "Delete that folder"]);
+    Tiny { seed: 9, ..Tiny::default() }.write(&desk.path("model")).unwrap();
+    desk.run("run resume").fails(2, &["`model` has changed"]);
     desk.write("yes.jsonl", &rows("no"));
     desk.run("run resume").fails(2, &["yes.jsonl", "changed"]);
 }

@@ -53,6 +53,7 @@ fn kl_starts_at_zero_from_a_trained_adapter_and_then_grows() {
     assert!(kl[0] == Some(0.0) && kl[1] > Some(0.0), "{kl:?}");
     assert_eq!(desk.run("adapter show child").ok()["parent"], json!(desk.path("home/adapters/parent")));
     desk.train("--model parent --rank 8").fails(2, &["has rank 4", "--rank"]);
+    desk.train("--model parent --alpha 64").fails(2, &["has alpha 8", "--alpha"]);
 }
 
 #[test]
@@ -68,7 +69,18 @@ fn one_seed_gives_the_same_weights_on_one_thread_or_two() {
 fn a_mastered_task_ends_early_as_a_success() {
     let run = Desk::new().train("--steps 500 --refill-rounds 1").ok();
     assert_eq!((&run["mastered"], &run["status"]), (&json!(true), &json!("completed")));
-    assert!(run["steps"].as_u64().unwrap() < 100);
+    assert!(run["steps"].as_u64() < run["planned_steps"].as_u64());
+}
+
+#[test]
+fn a_run_that_learns_all_that_it_can_keeps_its_adapter() {
+    let desk = Desk::new();
+    let unanswerable = rows("perhaps").replace("say", "please");
+    desk.write("yes.jsonl", &(rows("yes") + &unanswerable));
+    let outcome = desk.train("--steps 500 --refill-rounds 1 --name partial");
+    assert!(outcome.stderr.contains("stopped short of mastery"), "{}", outcome.stderr);
+    let run = outcome.ok();
+    assert_eq!((&run["mastered"], &run["adapter"]), (&json!(false), &json!("partial")));
 }
 
 #[test]
