@@ -32,7 +32,7 @@ pub(crate) struct Located {
 /// A folder on disk, or a hub snapshot whose files arrive as they are asked for.
 enum Folder {
     Local(PathBuf),
-    Hub(Repo),
+    Hub(Box<Repo>),
 }
 
 /// What a backend is opened for.
@@ -85,7 +85,7 @@ impl App {
         }
         let repo = self.hub.repo(RepoKind::Model, name, revision)?;
         let base = BaseModel { name: name.to_owned(), revision: Some(repo.commit().to_owned()) };
-        Ok((Folder::Hub(repo), base))
+        Ok((Folder::Hub(Box::new(repo)), base))
     }
 
     /// For training, a model without an adapter gets a new one.
