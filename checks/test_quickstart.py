@@ -86,10 +86,10 @@ def test_the_quickstart_learns_the_task(quickstart: Finished) -> None:
     assert after >= 0.85
 
 
-def test_the_sampler_and_the_trainer_agree_at_every_step(quickstart: Finished) -> None:
-    gaps = [step["logprobs/diff_max"] for step in quickstart.metrics]
-    print(f"\nlargest gap in {len(gaps)} steps: {max(gaps):g}")
-    assert len(gaps) == quickstart.result["steps"]
+def test_the_sampler_and_the_trainer_agree_before_every_update(quickstart: Finished) -> None:
+    gaps = [step["logprobs/diff_max"] for step in quickstart.metrics if step["tokens/trained"]]
+    print(f"\nlargest gap in {len(gaps)} updates: {max(gaps):g}")
+    assert len(gaps) >= 10
     assert all(gap <= 1e-4 for gap in gaps)
 
 

@@ -79,8 +79,8 @@ impl App {
         }
         if path.exists() || name.matches('/').count() != 1 || name.starts_with(['/', '.', '~']) {
             return Err(AppError::Input(format!(
-                "`{name}` is not a model. Name a folder with safetensors weights, a hub id such as {DEFAULT_MODEL}, \
-                 or an adapter from `clotho adapter list`"
+                "`{name}` is not a model. Name a folder with safetensors weights, a hub id such as \
+                 {DEFAULT_MODEL}, or an adapter from `clotho adapter list`"
             )));
         }
         let repo = self.hub.repo(RepoKind::Model, name, revision)?;
@@ -127,8 +127,9 @@ fn fit(config: &Config, job: Job, settings: &Settings) -> Result<Budget> {
     };
     Budget::fit(config, job, available.saturating_sub(OVERHEAD)).map_err(|needed| {
         AppError::Input(format!(
-            "with sequences of up to {} tokens, this job needs {:.1} GB of memory, and {whose} {:.1} GB. Lower \
-             --max-tokens or --rank, leave out long prompts with --max-length, or choose a smaller --model",
+            "with sequences of up to {} tokens, this job needs {:.1} GB of memory, and {whose} {:.1} GB. \
+             Lower --max-tokens or --rank, leave out long prompts with --max-length, or choose a smaller \
+             --model",
             job.longest,
             needed.saturating_add(OVERHEAD) as f64 / GB,
             available as f64 / GB,

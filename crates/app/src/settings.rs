@@ -174,7 +174,8 @@ impl Settings {
             "threads" => (within(1.0, 1024.0), "it must be from 1 to 1024"),
             "name" => (
                 self.name.as_deref().is_some_and(|name| is_plain_name(name) && name != "live"),
-                "a name has letters, digits, `.`, `_` and `-`, starts with a letter or a digit, and is not `live`",
+                "a name has letters, digits, `.`, `_` and `-`, starts with a letter or a \
+                 digit, and is not `live`",
             ),
             "kernels" => {
                 return self

@@ -101,8 +101,8 @@ fn length(item: &Item, model: &Located, settings: &Settings) -> Result<usize, St
     match settings.max_tokens {
         reply if prompt + reply <= limit => Ok(prompt + reply),
         reply => Err(format!(
-            "a prompt of {prompt} tokens and a reply of {reply} exceed {whose} of {limit}; shorten the prompt or \
-             lower --max-tokens"
+            "a prompt of {prompt} tokens and a reply of {reply} exceed {whose} of {limit}; shorten the \
+             prompt or lower --max-tokens"
         )),
     }
 }

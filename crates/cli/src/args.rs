@@ -41,9 +41,8 @@ pub enum Command {
 #[derive(Subcommand)]
 pub enum TrainCommand {
     /// Reinforcement learning: sample several replies to each prompt, and favour the better ones
-    #[command(
-        after_help = "Examples:\n  clotho train grpo tickets\n  clotho train grpo questions.csv --reward exact --name my-adapter"
-    )]
+    #[command(after_help = "Examples:\n  clotho train grpo tickets\n  \
+            clotho train grpo questions.csv --reward exact --name my-adapter")]
     Grpo(Box<Grpo>),
 }
 

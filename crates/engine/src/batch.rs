@@ -129,29 +129,35 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
+        })]
 
         #[test]
         fn each_prefix_is_one_row_that_sees_exactly_its_ancestors(sequences in vec(vec(0..2u32, 1..9), 1..8)) {
             let slices: Vec<_> = sequences.iter().map(Vec::as_slice).collect();
-            let (batch, placed) = Batch::pack(&slices, &mut KvCache::new(Heads { query: 1, key_value: 1, dim: 2 }, 1));
-            let prefixes: BTreeSet<_> = slices.iter().flat_map(|s| (1..=s.len()).map(|len| &s[..len])).collect();
+            let mut cache = KvCache::new(Heads { query: 1, key_value: 1, dim: 2 }, 1);
+            let (batch, placed) = Batch::pack(&slices, &mut cache);
+            let prefixes = BTreeSet::from_iter(slices.iter().flat_map(|s| (1..=s.len()).map(|n| &s[..n])));
             prop_assert_eq!(batch.tokens.len(), prefixes.len());
             for (sequence, placed) in slices.iter().zip(&placed) {
                 for (position, &row) in placed.rows.iter().enumerate() {
-                    let seen: Vec<_> = (0..=row).filter(|&key| row < batch.ends[key] as usize).map(|key| batch.tokens[key]).collect();
-                    prop_assert_eq!(seen, &sequence[..=position]);
+                    let seen = (0..=row).filter(|&key| row < batch.ends[key] as usize);
+                    prop_assert_eq!(Vec::from_iter(seen.map(|key| batch.tokens[key])), &sequence[..=position]);
                 }
             }
         }
 
         #[test]
-        fn dividing_loses_nothing_and_respects_the_limit(sequences in vec(vec(0..3u32, 1..12), 0..20), limit in 1..30usize) {
+        fn dividing_loses_nothing_and_respects_the_limit(
+            sequences in vec(vec(0..3u32, 1..12), 0..20),
+            limit in 1..30usize,
+        ) {
             let slices: Vec<_> = sequences.iter().map(Vec::as_slice).collect();
             let batches = divide(&slices, limit);
             for batch in &batches {
                 let part: Vec<_> = batch.iter().map(|&index| slices[index]).collect();
-                let rows: usize = sorted(&part).iter().map(|&(index, shared)| part[index].len() - shared).sum();
+                let rows: usize = sorted(&part).iter().map(|&(at, shared)| part[at].len() - shared).sum();
                 prop_assert!(rows <= part[0].len() + limit);
             }
             let mut all = batches.concat();

@@ -7,7 +7,7 @@ use crate::head::CHUNK;
 
 /// Rows that a pass takes on beyond its first sequence. It fixes the order in which gradients are
 /// summed, so it must not depend on the machine.
-pub(crate) const EXTRA_ROWS: usize = 768;
+pub(crate) const EXTRA_ROWS: usize = 1024;
 /// Decoding is bound by arithmetic, not by reading weights, well before this many sequences.
 const MOST_PLACES: usize = 64;
 
@@ -62,7 +62,7 @@ impl Budget {
         let shapes = config.shapes().map(|(inputs, outputs)| (inputs as f64, outputs as f64));
         let (queries, keys) = (shapes[0].1, shapes[1].1);
         let position = KvCache::bytes_per_position(config.heads) as f64;
-        let rows = longest + EXTRA_ROWS as f64;
+        let rows = (longest + EXTRA_ROWS as f64).min(longest * job.sequences as f64);
 
         let words = vocab * hidden * if config.tied { 1.0 } else { 2.0 };
         let weights = 2.0 * (words + layers * shapes.iter().map(|(i, o)| i * o).sum::<f64>());

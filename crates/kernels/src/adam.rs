@@ -46,14 +46,8 @@ impl Cpu {
     pub fn adam(&self, weights: &mut Matrix<f32>, state: &mut Parameter, step: AdamStep) {
         let Parameter { gradient, mean, variance } = state;
         for row in 0..weights.rows() {
-            update(
-                self.path,
-                weights.row_mut(row),
-                gradient.row_mut(row),
-                mean.row_mut(row),
-                variance.row_mut(row),
-                step,
-            );
+            let state = [gradient.row_mut(row), mean.row_mut(row), variance.row_mut(row)];
+            update(self.path, weights.row_mut(row), state, step);
         }
     }
 }
@@ -65,11 +59,13 @@ vectorised! {
 }
 
 vectorised! {
-    fn update(weights: &mut [f32], gradient: &mut [f32], mean: &mut [f32], variance: &mut [f32], step: AdamStep) {
+    fn update(weights: &mut [f32], state: [&mut [f32]; 3], step: AdamStep) {
+        let [gradient, mean, variance] = state;
         let [beta1, beta2] = step.betas;
         let [unbias1, unbias2] = step.betas.map(|beta| (1.0 - beta.powi(step.number as i32)).recip());
         let keep = 1.0 - step.learning_rate * step.weight_decay;
-        for ((weight, gradient), (mean, variance)) in weights.iter_mut().zip(gradient).zip(mean.iter_mut().zip(variance)) {
+        let averages = mean.iter_mut().zip(variance);
+        for ((weight, gradient), (mean, variance)) in weights.iter_mut().zip(gradient).zip(averages) {
             let gradient = std::mem::take(gradient) * step.gradient_scale;
             *mean = beta1 * *mean + (1.0 - beta1) * gradient;
             *variance = beta2 * *variance + (1.0 - beta2) * gradient * gradient;

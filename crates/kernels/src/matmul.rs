@@ -151,7 +151,7 @@ impl Task<'_> {
                 let rows = BAND.min(self.rows.end - row);
                 for panel in self.panels.clone() {
                     self.plan.out.prefetch(row..row + rows, panel * WIDTH);
-                    let fetch = row == self.rows.start && panel + 1 < self.panels.end;
+
                     for (nth, (piece, source)) in pass.iter().zip(&sources).enumerate() {
                         Tile {
                             rows,
@@ -161,13 +161,28 @@ impl Task<'_> {
                             out: sums.0.as_flattened_mut(),
                             out_stride: WIDTH,
                             add: nth > 0,
-                            upcoming: if fetch { self.panel(piece, source, panel + 1) } else { &[] },
+                            upcoming: self.upcoming(piece, source, row, panel),
                         }
                         .run(path);
                     }
                     write(path, self.plan, &mut sums.0[..rows], row, panel * WIDTH, index == 0);
                 }
             }
+        }
+    }
+
+    /// What to fetch while this band meets this panel. The first band fetches the next panel, and
+    /// after that each panel fetches its part of the next band.
+    fn upcoming<'s>(&self, piece: &Piece<'s>, source: &'s [Bf16], row: usize, panel: usize) -> &'s [Bf16] {
+        let stride = piece.lhs.stride();
+        if row == self.rows.start && panel + 1 < self.panels.end {
+            self.panel(piece, source, panel + 1)
+        } else if row + BAND < self.rows.end && piece.depth.len() >= piece.lhs.cols() {
+            let band = &piece.lhs.padded()[(row + BAND) * stride..self.rows.end.min(row + 2 * BAND) * stride];
+            let part = band.len() / self.panels.len();
+            &band[(panel - self.panels.start) * part..][..part]
+        } else {
+            &[]
         }
     }
 
@@ -240,6 +255,8 @@ vectorised! {
         for block in 0..blocks {
             let source = &from.panel(depth.start / WIDTH + block).as_chunks().0[panels.clone()];
             for (panel, source) in source.iter().enumerate() {
+                let next_block = source.as_ptr().wrapping_add(from.panel(0).len());
+                (0..WIDTH).for_each(|line| prefetch(next_block.wrapping_add(line * WIDTH)));
                 transpose_block(source, &mut out[panel * blocks + block]);
             }
         }
@@ -254,7 +271,8 @@ vectorised! {
                 for ahead in [row + 16, row + 17] {
                     prefetch(from.padded().as_ptr().wrapping_add(ahead * from.stride() + panel * WIDTH));
                 }
-                out[index * pairs + pair] = interleave(&block_row(from, row, panel), &block_row(from, row + 1, panel));
+                let (even, odd) = (block_row(from, row, panel), block_row(from, row + 1, panel));
+                out[index * pairs + pair] = interleave(&even, &odd);
             }
         }
     }

@@ -72,13 +72,14 @@ impl Stall {
             format!("{lately}, the reward failed on {unscored} of {rollouts} replies. Fix the reward")
         } else if 2 * truncated >= failed {
             format!(
-                "{lately}, {truncated} of {rollouts} replies were cut off at {max_tokens} tokens. Raise --max-tokens"
+                "{lately}, {truncated} of {rollouts} replies were cut off at {max_tokens} tokens. Raise \
+                 --max-tokens"
             )
         } else {
             format!(
-                "{lately}, the replies to each prompt all earned the same reward, and {succeeded} of {rollouts} \
-                 succeeded. Check the answers and the reward, or try easier items, a stronger --model, or a \
-                 higher --temperature or --group-size"
+                "{lately}, the replies to each prompt all earned the same reward, and {succeeded} of \
+                 {rollouts} succeeded. Check the answers and the reward, or try easier items, a stronger \
+                 --model, or a higher --temperature or --group-size"
             )
         };
         let has_gained = self.first_reward.is_some_and(|first| reward / steps as f64 > first + GAIN);

@@ -131,7 +131,7 @@ fn an_interrupt_ends_sampling_and_a_long_training_pass() {
         interrupt.raise();
         loss(index, logprobs)
     };
-    let long = Vec::from_iter((0..6).flat_map(|seed| group(seed, 190, 1, 2)));
+    let long = Vec::from_iter((0..12).flat_map(|seed| group(seed, 190, 1, 2)));
     assert!(matches!(local.forward_backward(&long, &interrupting), Err(BackendError::Interrupted)));
     assert!(matches!(local.sample(&requests(1.0)), Err(BackendError::Interrupted)));
 }

@@ -38,7 +38,7 @@ fn assert_close(got: &Gradient, wanted: &Gradient, tolerance: f64) {
 /// A shared prefix rounds the sum of its branches' gradients, where separate rows round each one.
 #[test]
 fn one_call_of_several_batches_gives_the_gradient_of_a_call_for_each_datum() {
-    let (folder, data) = (Folder::default(), Vec::from_iter((0..4).flat_map(|seed| group(seed, 70, 4, 40))));
+    let (folder, data) = (Folder::default(), Vec::from_iter((0..8).flat_map(|seed| group(seed, 70, 4, 40))));
     let mut local = folder.open();
     data.chunks(1).for_each(|one| _ = local.forward_backward(one, &loss).unwrap());
     assert_close(&gradient(folder.open(), &data), &gathered(&local), 0.01);

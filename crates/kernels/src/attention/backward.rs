@@ -6,7 +6,7 @@
 
 use super::{Attended, Heads};
 use crate::lanes::{exp, sum2};
-use crate::matrix::{Buffer, Shared, WIDTH};
+use crate::matrix::{Buffer, Element, Shared, WIDTH};
 use crate::packed::{BLOCK, interleave, put_column, put_row};
 use crate::path::vectorised;
 use crate::tile::Tile;
@@ -59,30 +59,32 @@ impl Cpu {
             job.run(head, &packed[head / heads.group()], by_keys, by_values);
         });
 
-        let (keys, values) = (Shared::new(keys, count), Shared::new(values, count));
-        self.for_each(0..count.div_ceil(WIDTH), |block| {
+        self.add_shares(keys, count, heads, |head| &shares[head][0]);
+        self.add_shares(values, count, heads, |head| &shares[head][1]);
+    }
+
+    /// Sums the shares of each group of query heads, and turns their squares back into rows.
+    fn add_shares<'a, T: Element>(
+        &self,
+        out: &mut Matrix<T>,
+        rows: usize,
+        heads: Heads,
+        share: impl Fn(usize) -> &'a [f32] + Sync,
+    ) {
+        let (out, square) = (Shared::new(out, rows), heads.padded_dim() * WIDTH);
+        self.for_each(0..rows.div_ceil(WIDTH), |block| {
             let mut total = vec![0.0; square];
-            for (head, group) in shares.chunks(heads.group()).enumerate() {
-                for side in 0..2 {
-                    total.fill(0.0);
-                    for share in group {
-                        total
-                            .iter_mut()
-                            .zip(&share[side][block * square..])
-                            .for_each(|(total, part)| *total += part);
-                    }
-                    for row in block * WIDTH..count.min((block + 1) * WIDTH) {
-                        let column = total.as_chunks::<WIDTH>().0.iter().map(|line| line[row % WIDTH]);
-                        // SAFETY: this task alone has these rows.
-                        let cells = unsafe {
-                            (keys.cells(row, heads.columns(head)), values.cells(row, heads.columns(head)))
-                        };
-                        match side {
-                            0 => cells.0.iter_mut().zip(column).for_each(|(cell, value)| *cell = value),
-                            _ => {
-                                cells.1.iter_mut().zip(column).for_each(|(cell, value)| *cell = value.into())
-                            }
-                        }
+            for kv_head in 0..heads.key_value {
+                total.fill(0.0);
+                for head in kv_head * heads.group()..(kv_head + 1) * heads.group() {
+                    let part = &share(head)[block * square..];
+                    total.iter_mut().zip(part).for_each(|(total, part)| *total += part);
+                }
+                for row in block * WIDTH..rows.min((block + 1) * WIDTH) {
+                    // SAFETY: this task alone has these rows.
+                    let cells = unsafe { out.cells(row, heads.columns(kv_head)) };
+                    for (cell, line) in cells.iter_mut().zip(total.as_chunks::<WIDTH>().0) {
+                        *cell = line[row % WIDTH].into();
                     }
                 }
             }

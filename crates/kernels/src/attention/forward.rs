@@ -136,7 +136,8 @@ vectorised! {
         let scores = &mut scores[..own_pages];
         scores[visible..].fill(f32::NEG_INFINITY);
         let top = max(scores);
-        for (weights, scores) in weights.as_chunks_mut::<PAGE>().0.iter_mut().zip(scores.as_chunks_mut::<PAGE>().0) {
+        let pages = weights.as_chunks_mut::<PAGE>().0.iter_mut().zip(scores.as_chunks_mut::<PAGE>().0);
+        for (weights, scores) in pages {
             for (weight, score) in weights.iter_mut().zip(scores) {
                 *score = exp((*score - top) * scale);
                 *weight = (*score).into();
