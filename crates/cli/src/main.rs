@@ -60,7 +60,7 @@ fn main() -> ExitCode {
 }
 
 fn run(command: Command, progress: Arc<Progress>) -> Result<Output, AppError> {
-    let app = App::open(catch_interrupts(), move |event| progress.show(event))?;
+    let app = App::open(catch_interrupts(Arc::clone(&progress)), move |event| progress.show(event))?;
     Ok(match command {
         Command::Train(TrainCommand::Grpo(args)) => {
             output(&app.train_grpo(&args.task.env, &args::overrides(&args, &args.task))?, report::trained)
@@ -111,7 +111,7 @@ fn failure(error: &AppError) -> Output {
 }
 
 /// The first Ctrl-C or SIGTERM asks for an orderly stop. A second ends the process, which is safe too.
-fn catch_interrupts() -> Interrupt {
+fn catch_interrupts(progress: Arc<Progress>) -> Interrupt {
     let interrupt = Interrupt::default();
     let shared = interrupt.clone();
     // Without a handler a signal kills us, and a run resumes from its last checkpoint.
@@ -120,7 +120,7 @@ fn catch_interrupts() -> Interrupt {
             std::process::exit(FAILED.into());
         }
         shared.raise();
-        progress::say("\nStopping. Press Ctrl-C again to quit at once.");
+        progress.say("Stopping. Press Ctrl-C again to quit at once.".into());
     });
     interrupt
 }

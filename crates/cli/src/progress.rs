@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::io::Write;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use clotho_app::{Event, Metrics};
 use console::style;
@@ -30,7 +30,7 @@ pub fn say(line: impl Display) {
 
 impl Progress {
     pub fn show(&self, event: Event<'_>) {
-        let state = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut state = self.state();
         match event {
             Event::Warning(text) => {
                 state.say(format!(
@@ -43,9 +43,10 @@ impl Progress {
                 state.advance(&format!("Downloading {file}"), DOWNLOAD, done, total)
             }
             Event::Opened { model, kernels, threads, memory } => {
+                let threads = if threads == 1 { "1 thread".to_owned() } else { format!("{threads} threads") };
                 state.clear();
                 say(format!(
-                    "Loaded {model}: {kernels} kernels, {threads} threads, up to {} of memory",
+                    "Loaded {model}: {kernels} kernels, {threads}, up to {} of memory",
                     HumanBytes(memory)
                 ));
             }
@@ -64,8 +65,17 @@ impl Progress {
         }
     }
 
+    /// Writes a line above the bar.
+    pub fn say(&self, line: String) {
+        self.state().say(line);
+    }
+
     pub fn clear(&self) {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).clear();
+        self.state().clear();
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
