@@ -12,14 +12,14 @@ const QUICKSTART_GB: f64 = 1.5;
 #[derive(Clone, Debug, Serialize)]
 pub struct Check {
     pub name: &'static str,
-    pub status: Verdict,
+    pub status: Finding,
     pub detail: String,
     pub cure: Option<&'static str>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Verdict {
+pub enum Finding {
     Ok,
     Warning,
     Failed,
@@ -27,15 +27,15 @@ pub enum Verdict {
 
 impl Check {
     fn ok(name: &'static str, detail: impl ToString) -> Self {
-        Self { name, status: Verdict::Ok, detail: detail.to_string(), cure: None }
+        Self { name, status: Finding::Ok, detail: detail.to_string(), cure: None }
     }
 
     fn failed(name: &'static str, error: impl ToString) -> Self {
-        Self { status: Verdict::Failed, ..Self::ok(name, error) }
+        Self { status: Finding::Failed, ..Self::ok(name, error) }
     }
 
     fn warn_if(self, condition: bool, cure: &'static str) -> Self {
-        if condition { Self { status: Verdict::Warning, cure: Some(cure), ..self } } else { self }
+        if condition { Self { status: Finding::Warning, cure: Some(cure), ..self } } else { self }
     }
 }
 

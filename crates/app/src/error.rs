@@ -13,6 +13,9 @@ pub enum AppError {
     /// The message names the cause and the cure.
     #[error("{0}")]
     Input(String),
+    /// The job failed through no fault in what was asked.
+    #[error("{0}")]
+    Failed(String),
     #[error("cannot use {}: {source}. Check its permissions and the disk's free space", path.display())]
     Io { path: PathBuf, source: io::Error },
     /// A run ended early. `next` says what it left, and how to go on.
@@ -35,7 +38,7 @@ impl AppError {
     pub fn is_input(&self) -> bool {
         match self {
             Self::Input(_) | Self::Chat(_) => true,
-            Self::Io { .. } => false,
+            Self::Failed(_) | Self::Io { .. } => false,
             Self::Run { cause, .. } => cause.is_input(),
             Self::Engine(error) => error.is_input(),
             Self::Env(error) => error.is_input(),

@@ -3,7 +3,14 @@ use clotho_train::{Metrics, Score};
 /// What a long command says while it works.
 #[derive(Clone, Copy, Debug)]
 pub enum Event<'a> {
+    Notice(&'a str),
     Warning(&'a str),
+    /// Work on rows or trajectories, whose number may not be known.
+    Counting {
+        label: &'a str,
+        done: usize,
+        total: Option<usize>,
+    },
     Downloading {
         file: &'a str,
         done: u64,

@@ -2,19 +2,25 @@
 //! [`Event`]s as it goes, and returns something that serialises to the command's JSON.
 
 mod adapters;
+mod config;
 mod doctor;
 mod error;
 mod evaluation;
 mod event;
+pub mod exporting;
 mod files;
 mod home;
+pub mod importing;
+pub mod judging;
 mod machine;
 mod models;
 mod runs;
+pub mod serving;
 mod settings;
 mod task;
 mod training;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 pub use adapters::AdapterInfo;
@@ -22,19 +28,20 @@ pub use clotho_core::Interrupt;
 pub use clotho_envs::Rule;
 use clotho_remote::Hub;
 pub use clotho_train::{Metrics, Score};
-pub use doctor::{Check, Verdict};
+pub use config::Overrides;
+pub use doctor::{Check, Finding};
 pub use error::AppError;
 pub use evaluation::{Evaluation, Example};
 pub use event::Event;
 use home::Home;
 pub use runs::{RunDetail, RunInfo, Status};
-pub use settings::Overrides;
 pub use training::Trained;
 
 type Result<T, E = AppError> = std::result::Result<T, E>;
 
 pub struct App {
     home: Home,
+    keys: HashMap<String, String>,
     hub: Hub,
     interrupt: Interrupt,
     observer: Arc<dyn Fn(Event<'_>) + Send + Sync>,
@@ -51,14 +58,24 @@ impl App {
             .on_progress(move |it| {
                 downloads(Event::Downloading { file: &it.file, done: it.done, total: it.total })
             });
-        Ok(Self { home, hub, interrupt, observer })
+        Ok(Self { home, keys, hub, interrupt, observer })
     }
 
-    fn tell(&self, event: Event<'_>) {
+    /// From the environment, or else from a `.env` file.
+    pub fn key(&self, name: &str) -> Option<String> {
+        std::env::var(name).ok().or_else(|| self.keys.get(name).cloned()).filter(|key| !key.is_empty())
+    }
+
+    /// Raised by Ctrl-C.
+    pub fn interrupt(&self) -> &Interrupt {
+        &self.interrupt
+    }
+
+    pub fn tell(&self, event: Event<'_>) {
         (self.observer)(event);
     }
 
-    fn warn(&self, text: impl AsRef<str>) {
+    pub fn warn(&self, text: impl AsRef<str>) {
         self.tell(Event::Warning(text.as_ref()));
     }
 

@@ -1,5 +1,5 @@
-//! Settings, from the weakest source to the strongest: the defaults, the environment's own,
-//! `$CLOTHO_HOME/config.yaml`, a `--config` file, and flags.
+//! The settings of training and evaluation. An environment's own come between the defaults and the
+//! user's.
 
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
@@ -12,17 +12,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::home::is_plain_name;
-use crate::{App, AppError, Result};
+use crate::{App, AppError, Overrides, Result, config};
 
 pub(crate) const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
-
-/// What one command changes.
-#[derive(Clone, Debug, Default)]
-pub struct Overrides {
-    pub config: Option<PathBuf>,
-    /// By the names of the settings. A null is a flag that was not given.
-    pub flags: Map<String, Value>,
-}
 
 /// `docs/training.md` describes each of these.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -118,11 +110,9 @@ impl Default for Settings {
 impl App {
     pub(crate) fn settings(&self, env: &str, overrides: &Overrides) -> Result<Settings> {
         let mut settings = Settings::default().with(clotho_envs::defaults(env), None)?;
-        let in_home = Some(self.home.config()).filter(|file| file.exists());
-        for file in in_home.iter().chain(&overrides.config) {
-            settings = settings.with(read_config(file)?, Some(file))?;
+        for (changes, file) in self.layers(None, overrides)? {
+            settings = settings.with(changes, file.as_deref())?;
         }
-        let settings = settings.with(overrides.flags.clone(), None)?;
         match (settings.batch_size, settings.group_size) {
             (Some(batch), group) if !batch.is_multiple_of(group) => Err(AppError::Input(format!(
                 "a batch of {batch} sequences does not divide into groups of {group}; try --batch-size {}",
@@ -134,21 +124,8 @@ impl App {
 }
 
 impl Settings {
-    /// Applies changes one at a time, so that an error can name the one at fault and its file.
-    pub(crate) fn with(mut self, changes: Map<String, Value>, file: Option<&Path>) -> Result<Self> {
-        for (key, value) in changes.into_iter().filter(|(_, value)| !value.is_null()) {
-            let (key, mut json) = (key.replace('-', "_"), json!(self));
-            let refuse = |why: &str| {
-                AppError::Input(match file {
-                    Some(file) => format!("{}: {key} is {value}; {why}", file.display()),
-                    None => format!("--{} is {value}; {why}", key.replace('_', "-")),
-                })
-            };
-            json[&key] = value.clone();
-            self = serde_json::from_value(json).map_err(|error| refuse(&error.to_string()))?;
-            self.check(&key).map_err(|why| refuse(&why))?;
-        }
-        Ok(self)
+    pub(crate) fn with(self, changes: Map<String, Value>, file: Option<&Path>) -> Result<Self> {
+        config::apply(self, changes, file, Self::check)
     }
 
     fn check(&self, key: &str) -> Result<(), String> {
@@ -229,15 +206,5 @@ impl Settings {
                 .unwrap_or(Duration::MAX),
             interrupt,
         }
-    }
-}
-
-fn read_config(file: &Path) -> Result<Map<String, Value>> {
-    let refuse = |why: String| AppError::Input(format!("{}: {why}", file.display()));
-    let text = crate::files::read_text(file).map_err(|error| refuse(format!("{error}; check the path")))?;
-    match serde_saphyr::from_str(&text).map_err(|error| refuse(format!("this is not valid YAML: {error}")))? {
-        Value::Object(settings) => Ok(settings),
-        Value::Null => Ok(Map::new()),
-        _ => Err(refuse("expected a line for each setting, such as `steps: 100`".into())),
     }
 }

@@ -5,6 +5,7 @@ mod chat;
 mod codec;
 mod error;
 mod folder;
+pub mod hermes;
 mod policy;
 mod template;
 

@@ -22,6 +22,10 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
+    Serve(Box<crate::serve::Serve>),
+    Import(Box<crate::import::Import>),
+    Export(Box<crate::export::Export>),
+    Judge(Box<crate::judge::Judge>),
     /// Train a LoRA adapter
     #[command(subcommand)]
     Train(TrainCommand),

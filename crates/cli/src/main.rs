@@ -3,15 +3,19 @@
 
 mod args;
 mod chart;
+mod export;
+mod import;
+mod judge;
 mod progress;
 mod report;
+mod serve;
 
 use std::io::Write;
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use clap::Parser;
-use clotho_app::{App, AppError, Interrupt, Verdict};
+use clotho_app::{App, AppError, Finding, Interrupt};
 use console::style;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -60,7 +64,8 @@ fn main() -> ExitCode {
 }
 
 fn run(command: Command, progress: Arc<Progress>) -> Result<Output, AppError> {
-    let app = App::open(catch_interrupts(Arc::clone(&progress)), move |event| progress.show(event))?;
+    let app =
+        Arc::new(App::open(catch_interrupts(Arc::clone(&progress)), move |event| progress.show(event))?);
     Ok(match command {
         Command::Train(TrainCommand::Grpo(args)) => {
             output(&app.train_grpo(&args.task.env, &args::overrides(&args, &args.task))?, report::trained)
@@ -81,9 +86,13 @@ fn run(command: Command, progress: Arc<Progress>) -> Result<Output, AppError> {
         }
         Command::Adapter(AdapterCommand::List) => output(app.adapters()?.as_slice(), report::adapters),
         Command::Adapter(AdapterCommand::Show { name }) => output(&app.adapter(&name)?, report::adapter),
+        Command::Serve(command) => command.run(&app)?,
+        Command::Import(command) => command.run(&app)?,
+        Command::Export(command) => command.run(&app)?,
+        Command::Judge(command) => command.run(&app)?,
         Command::Doctor => {
             let checks = app.doctor();
-            let ok = checks.iter().all(|check| check.status != Verdict::Failed);
+            let ok = checks.iter().all(|check| check.status != Finding::Failed);
             Output {
                 json: json!({ "ok": ok, "checks": checks }),
                 text: report::checks(&checks),

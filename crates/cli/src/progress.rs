@@ -11,7 +11,8 @@ use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 use crate::{chart, report};
 
 const DOWNLOAD: &str = "{prefix} {bar:30.cyan} {bytes}/{total_bytes}, {bytes_per_sec}";
-const SCORING: &str = "{prefix} {bar:30.cyan} {pos}/{len}";
+const COUNTED: &str = "{prefix} {bar:30.cyan} {pos}/{len}";
+const UNCOUNTED: &str = "{prefix} {human_pos}, {per_sec:0}";
 const TRAINING: &str = "{prefix} {bar:30.cyan} {pos}/{len}, {eta} left\n{msg}";
 
 #[derive(Default)]
@@ -32,6 +33,11 @@ impl Progress {
     pub fn show(&self, event: Event<'_>) {
         let mut state = self.state();
         match event {
+            Event::Notice(text) => state.say(report::printable(text)),
+            Event::Counting { label, done, total } => {
+                let template = if total.is_some() { COUNTED } else { UNCOUNTED };
+                state.advance(label, template, done as u64, total.unwrap_or_default() as u64);
+            }
             Event::Warning(text) => {
                 state.say(format!(
                     "{} {}",
@@ -50,7 +56,7 @@ impl Progress {
                     HumanBytes(memory)
                 ));
             }
-            Event::Scoring { done, total } => state.advance("Scoring", SCORING, done as u64, total as u64),
+            Event::Scoring { done, total } => state.advance("Scoring", COUNTED, done as u64, total as u64),
             Event::Scored(score) => {
                 state.clear();
                 say(format!("Scored {}", report::score(score)));

@@ -1,7 +1,7 @@
 //! Results as text for people.
 
 use clotho_app::{
-    AdapterInfo, Check, Evaluation, Example, Metrics, RunDetail, RunInfo, Score, Status, Trained, Verdict,
+    AdapterInfo, Check, Evaluation, Example, Finding, Metrics, RunDetail, RunInfo, Score, Status, Trained,
 };
 use console::{Alignment, measure_text_width, pad_str, style, truncate_str};
 
@@ -105,9 +105,9 @@ pub fn adapter(adapter: &AdapterInfo) -> String {
 pub fn checks(checks: &[Check]) -> String {
     let line = |check: &Check| {
         let mark = match check.status {
-            Verdict::Ok => style("✓").green(),
-            Verdict::Warning => style("!").yellow(),
-            Verdict::Failed => style("✗").red(),
+            Finding::Ok => style("✓").green(),
+            Finding::Warning => style("!").yellow(),
+            Finding::Failed => style("✗").red(),
         };
         let cure = check.cure.map(|cure| format!("{:13}{cure}\n", "")).unwrap_or_default();
         format!("{mark} {:10} {}\n{cure}", check.name, printable(&check.detail))

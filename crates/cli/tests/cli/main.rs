@@ -3,8 +3,15 @@
 #![allow(clippy::unwrap_used, reason = "the helpers of tests may panic as the tests do")]
 
 mod bad_input;
+mod exporting;
 mod hub;
+mod importing;
+mod judging;
+mod local;
+mod page;
+mod proxy;
 mod resuming;
+mod secrets;
 mod training;
 
 use std::fs;

@@ -1,0 +1,99 @@
+//! Where settings come from, weakest first: `$CLOTHO_HOME/config.yaml`, a `--config` file, and flags.
+//! Those of training stand at the top of a file, and other commands have a section each.
+
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value, json};
+
+use crate::{App, AppError, Result};
+
+const SECTIONS: [&str; 3] = ["judge", "redact", "serve"];
+
+type Changes = Map<String, Value>;
+
+/// What one command changes.
+#[derive(Clone, Debug, Default)]
+pub struct Overrides {
+    pub config: Option<PathBuf>,
+    /// By the names of the settings. A null is a flag that was not given.
+    pub flags: Changes,
+}
+
+impl App {
+    /// The settings of one section. `T` should deny unknown fields.
+    pub fn section<T>(&self, name: &str, overrides: &Overrides) -> Result<T>
+    where
+        T: Default + Serialize + DeserializeOwned,
+    {
+        self.layers(Some(name), overrides)?.into_iter().try_fold(T::default(), |settings, (changes, file)| {
+            apply(settings, changes, file.as_deref(), |_, _| Ok(()))
+        })
+    }
+
+    /// Each source's changes to a section or to the top, with its file. A `--config` file was
+    /// written for this command, so it may leave the section's name out.
+    pub(crate) fn layers(
+        &self,
+        section: Option<&str>,
+        overrides: &Overrides,
+    ) -> Result<Vec<(Changes, Option<PathBuf>)>> {
+        let in_home = Some(self.home.config()).filter(|file| file.exists());
+        let mut layers = Vec::new();
+        for file in in_home.iter().chain(&overrides.config) {
+            let mut top = read(file)?;
+            let sectioned = SECTIONS.iter().any(|name| top.contains_key(*name));
+            let changes = match section {
+                Some(name) if sectioned || Some(file) != overrides.config.as_ref() => {
+                    mapping(top.remove(name).unwrap_or_default()).ok_or_else(|| {
+                        let file = file.display();
+                        AppError::Input(format!("{file}: `{name}:` needs its settings indented below it"))
+                    })?
+                }
+                _ => top.into_iter().filter(|(key, _)| !SECTIONS.contains(&key.as_str())).collect(),
+            };
+            layers.push((changes, Some(file.clone())));
+        }
+        layers.push((overrides.flags.clone(), None));
+        Ok(layers)
+    }
+}
+
+/// Makes changes one at a time, so that an error can name the one at fault and its file.
+pub(crate) fn apply<T: Serialize + DeserializeOwned>(
+    mut settings: T,
+    changes: Changes,
+    file: Option<&Path>,
+    check: impl Fn(&T, &str) -> Result<(), String>,
+) -> Result<T> {
+    for (key, value) in changes.into_iter().filter(|(_, value)| !value.is_null()) {
+        let (key, mut json) = (key.replace('-', "_"), json!(settings));
+        let refuse = |why: &str| {
+            AppError::Input(match file {
+                Some(file) => format!("{}: {key} is {value}; {why}", file.display()),
+                None => format!("--{} is {value}; {why}", key.replace('_', "-")),
+            })
+        };
+        json[&key] = value.clone();
+        settings = serde_json::from_value(json).map_err(|error| refuse(&error.to_string()))?;
+        check(&settings, &key).map_err(|why| refuse(&why))?;
+    }
+    Ok(settings)
+}
+
+fn read(file: &Path) -> Result<Changes> {
+    let refuse = |why: String| AppError::Input(format!("{}: {why}", file.display()));
+    let text = crate::files::read_text(file).map_err(|error| refuse(format!("{error}; check the path")))?;
+    let yaml =
+        serde_saphyr::from_str(&text).map_err(|error| refuse(format!("this is not valid YAML: {error}")))?;
+    mapping(yaml).ok_or_else(|| refuse("expected a line for each setting, such as `steps: 100`".into()))
+}
+
+fn mapping(yaml: Value) -> Option<Changes> {
+    match yaml {
+        Value::Object(settings) => Some(settings),
+        Value::Null => Some(Map::new()),
+        _ => None,
+    }
+}

@@ -1,0 +1,1 @@
+//! `export`: trajectories as files for training.

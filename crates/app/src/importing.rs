@@ -1,0 +1,1 @@
+//! `import`: conversations from files and from Hermes.

@@ -1,0 +1,1 @@
+//! Trajectories and ratings in one SQLite file.
