@@ -2,6 +2,9 @@
 
 import os
 from pathlib import Path
+from typing import Any
+
+Json = dict[str, Any]
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ROOT = Path(__file__).parents[1]

@@ -1,18 +1,45 @@
+"""Imports of the large libraries are late, so that a check which needs no model starts at once."""
+
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import pytest
-from huggingface_hub import snapshot_download
-from transformers import PreTrainedTokenizerFast
 
+from binary import Clotho, Served
 from common import MODEL
+from scripted import Scripted
 
 
 @pytest.fixture(scope="session")
 def model_dir() -> Path:
+    from huggingface_hub import snapshot_download
+
     return Path(snapshot_download(MODEL, allow_patterns=["*.json", "model.safetensors"]))
 
 
 @pytest.fixture(scope="session")
-def tokenizer(model_dir: Path) -> PreTrainedTokenizerFast:
+def tokenizer(model_dir: Path) -> Any:
+    from transformers import PreTrainedTokenizerFast
+
     # AutoTokenizer would swap in GPT-2's pre-tokenizer, losing the digit splitting in tokenizer.json.
     return PreTrainedTokenizerFast.from_pretrained(model_dir, padding_side="left")
+
+
+@pytest.fixture
+def clotho(tmp_path: Path) -> Clotho:
+    """The binary, with an empty home."""
+    return Clotho(tmp_path / "clotho")
+
+
+@pytest.fixture
+def upstream() -> Iterator[Scripted]:
+    with Scripted() as upstream:
+        yield upstream
+
+
+@pytest.fixture
+def served(clotho: Clotho, upstream: Scripted) -> Iterator[Served]:
+    """`clotho serve` in front of `upstream`."""
+    with clotho.serve("--upstream", upstream.url) as served:
+        yield served

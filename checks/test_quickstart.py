@@ -2,9 +2,7 @@
 
 import hashlib
 import json
-import os
 import signal
-import subprocess
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,35 +13,18 @@ import torch
 from peft import AutoPeftModelForCausalLM
 from safetensors.torch import load_file
 
-from common import BUILD, TICKETS
-
-Json = dict[str, Any]
+from binary import Clotho
+from common import TICKETS, Json
 
 TRAIN = ("train", "grpo", "tickets")
 SHORT_STEPS = 6
 SHORT_RUN = (*TRAIN, "--steps", str(SHORT_STEPS), "--checkpoint-every", "2", "--seed", "1", "--no-eval")
 
 
-@dataclass(frozen=True)
-class Clotho:
-    home: Path
-
-    def start(self, *arguments: str) -> subprocess.Popen[bytes]:
-        environment = os.environ | {"CLOTHO_HOME": str(self.home)}
-        return subprocess.Popen(
-            [BUILD / "clotho", *arguments, "--json"], env=environment, stdout=subprocess.PIPE
-        )
-
-    def run(self, *arguments: str) -> Any:
-        with self.start(*arguments) as process:
-            output, _ = process.communicate()
-        assert process.returncode == 0
-        return json.loads(output)
-
-    def metrics(self) -> list[Json]:
-        """Of this home's only run, leaving out a line that is still being written."""
-        text = "".join(file.read_text() for file in self.home.glob("runs/*/metrics.jsonl"))
-        return [json.loads(line) for line in text.split("\n")[:-1]]
+def metrics(clotho: Clotho) -> list[Json]:
+    """Of this home's only run, leaving out a line that is still being written."""
+    text = "".join(file.read_text() for file in clotho.home.glob("runs/*/metrics.jsonl"))
+    return [json.loads(line) for line in text.split("\n")[:-1]]
 
 
 @dataclass(frozen=True)
@@ -54,7 +35,7 @@ class Finished:
     @classmethod
     def run(cls, home: Path, *arguments: str) -> "Finished":
         clotho = Clotho(home)
-        return cls(clotho.run(*arguments), clotho.metrics())
+        return cls(clotho.run(*arguments), metrics(clotho))
 
     @property
     def weights(self) -> Path:
@@ -120,11 +101,11 @@ def test_a_killed_run_resumes_to_the_same_adapter(on_two_threads: Finished, tmp_
     with clotho.start(*SHORT_RUN, "--threads", "2") as process:
         try:
             # One step past a checkpoint, so that there is both work to keep and work to do again.
-            while process.poll() is None and len(clotho.metrics()) < 3:
+            while process.poll() is None and len(metrics(clotho)) < 3:
                 time.sleep(0.02)
         finally:
             process.kill()
-    before = clotho.metrics()
+    before = metrics(clotho)
     assert process.returncode == -signal.SIGKILL and len(before) < SHORT_STEPS
 
     (killed,) = clotho.run("run", "list")
