@@ -51,7 +51,7 @@ pub struct ToolCall {
 /// The tools on offer, as the JSON text of OpenAI's `tools` array. An agent sends the same 50 KB of
 /// them with every request, so they stay text until somebody needs to look inside.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Tools(Arc<str>);
+pub struct Tools(pub(crate) Arc<str>);
 
 impl Tools {
     /// `None` if there are none.
