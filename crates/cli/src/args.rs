@@ -260,7 +260,7 @@ pub fn normalise(words: impl Iterator<Item = OsString>) -> Vec<OsString> {
     words.map(|word| word.to_str().and_then(respell).unwrap_or(word)).collect()
 }
 
-fn finite(text: &str) -> Result<f64, &'static str> {
+pub fn finite(text: &str) -> Result<f64, &'static str> {
     text.parse()
         .ok()
         .filter(|number: &f64| number.is_finite())

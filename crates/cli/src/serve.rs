@@ -1,18 +1,83 @@
 //! `clotho serve`.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use clap::Args;
-use clotho_app::{App, AppError};
+use clotho_app::{App, AppError, Event, Overrides};
+use clotho_server::{Server, Status};
+use serde::Serialize;
 
-use crate::Output;
+use crate::{Output, args, output};
 
-/// Record an agent through a proxy or a local model, and open the page
-#[derive(Args)]
-pub struct Serve {}
+/// Record an agent through a proxy or a local model, and rate its work in a web page
+#[derive(Args, Serialize)]
+#[command(after_help = "Examples:\n  clotho serve --upstream http://localhost:11434/v1\n  \
+        clotho serve --model my-adapter\n\n\
+        Then set your agent's base URL to http://127.0.0.1:8700/v1, and open http://127.0.0.1:8700/")]
+pub struct Serve {
+    /// Relay requests to this base URL, which ends in /v1
+    #[arg(long, value_name = "URL")]
+    upstream: Option<String>,
+    /// Answer with this hub id, folder or adapter; with --upstream too, only requests that name it
+    #[arg(long)]
+    model: Option<String>,
+    /// 0 takes any that is free [default: 8700]
+    #[arg(long)]
+    port: Option<u16>,
+    /// The address to listen on; any but loopback needs a token [default: 127.0.0.1]
+    #[arg(long, value_name = "IP")]
+    host: Option<String>,
+    /// What clients must send to be let in [default: $CLOTHO_TOKEN]
+    #[arg(long)]
+    token: Option<String>,
+    /// A YAML file of settings, named as the flags are
+    #[arg(long, value_name = "FILE")]
+    #[serde(skip)]
+    config: Option<PathBuf>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    engine: Engine,
+}
+
+#[derive(Args, Serialize)]
+#[command(next_help_heading = "Local model")]
+struct Engine {
+    /// The replies do not depend on it [default: every core]
+    #[arg(long, value_name = "N")]
+    threads: Option<usize>,
+    /// Force a kernel path: avx512-bf16, avx2, neon or plain [default: auto]
+    #[arg(long, value_name = "PATH")]
+    kernels: Option<String>,
+    /// Plan to use no more than this [default: what is free]
+    #[arg(long, value_name = "GB", value_parser = args::finite)]
+    max_memory: Option<f64>,
+    /// The most tokens in a prompt and its reply [default: the model's context]
+    #[arg(long, value_name = "N")]
+    max_length: Option<usize>,
+}
 
 impl Serve {
-    pub fn run(self, _app: &Arc<App>) -> Result<Output, AppError> {
-        Err(AppError::Failed("`serve` is not built yet".into()))
+    pub fn run(self, app: &Arc<App>) -> Result<Output, AppError> {
+        let overrides = Overrides { config: self.config.clone(), ..args::flags(&self) };
+        let server = Server::open(app, app.section("serve", &overrides)?)?;
+        greeting(&server).iter().for_each(|line| app.tell(Event::Notice(line)));
+        Ok(output(&server.run()?, |_| String::new()))
     }
+}
+
+fn greeting(server: &Server) -> Vec<String> {
+    let (url, Status { upstream, model, .. }) = (server.url(), server.status());
+    let job = match (&upstream, &model) {
+        (Some(upstream), Some(model)) => format!("Answering as {model}, and relaying the rest to {upstream}"),
+        (Some(upstream), None) => format!("Relaying to {upstream}"),
+        (None, Some(model)) => format!("Answering as {model}"),
+        (None, None) => "Serving the page alone. To record an agent, give --upstream URL or --model".into(),
+    };
+    let mut lines = vec![format!("Listening on http://{}", server.address()), job];
+    if upstream.is_some() || model.is_some() {
+        lines.push(format!("Set your agent's base URL to {url}/v1"));
+    }
+    lines.push(format!("Read and rate at {url}/"));
+    lines
 }

@@ -1,5 +1,15 @@
 //! HTTP: the proxy, the local endpoint and the page.
 
 pub mod error;
+mod guard;
+mod health;
 pub mod local;
 pub mod page;
+mod proxy;
+mod server;
+mod settings;
+mod upstream;
+
+pub use health::Status;
+pub use server::Server;
+pub use settings::Settings;
