@@ -9,6 +9,7 @@ import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import Any
@@ -37,6 +38,10 @@ class Clotho:
             output, _ = process.communicate()
         assert process.returncode == 0
         return json.loads(output)
+
+    def trajectories(self) -> list[Json]:
+        """All of them, whole, the latest first."""
+        return [self.run("show", summary["id"]) for summary in self.run("list")["trajectories"]]
 
     @contextmanager
     def serve(self, *arguments: str | Path) -> Iterator["Served"]:
@@ -70,14 +75,17 @@ class Served:
 @contextmanager
 def listening(command: list[str | Path], ready: str, environment: dict[str, str]) -> Iterator[str]:
     """Runs a server, and yields the first group of `ready` once its output matches."""
-    with NamedTemporaryFile() as log:
-        with subprocess.Popen(command, env=environment, stdout=log, stderr=log) as process:
-            try:
-                deadline = time.monotonic() + STARTUP_S
-                while not (found := re.search(ready, said := Path(log.name).read_text(errors="replace"))):
-                    assert process.poll() is None and time.monotonic() < deadline, f"did not start:\n{said}"
-                    time.sleep(0.02)
-                yield found[1]
-                assert process.poll() is None, f"died:\n{Path(log.name).read_text(errors='replace')}"
-            finally:
-                process.kill()
+    with (
+        NamedTemporaryFile() as log,
+        subprocess.Popen(command, env=environment, stdout=log, stderr=log) as process,
+    ):
+        said = partial(Path(log.name).read_text, errors="replace")
+        try:
+            deadline = time.monotonic() + STARTUP_S
+            while not (found := re.search(ready, said())):
+                assert process.poll() is None and time.monotonic() < deadline, f"did not start:\n{said()}"
+                time.sleep(0.02)
+            yield found[1]
+            assert process.poll() is None, f"died:\n{said()}"
+        finally:
+            process.kill()

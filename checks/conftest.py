@@ -8,7 +8,9 @@ import pytest
 
 from binary import Clotho, Served
 from common import MODEL
-from scripted import Scripted
+from scripted import Scripted, running
+
+pytest.register_assert_rewrite("clients")
 
 
 @pytest.fixture(scope="session")
@@ -26,6 +28,15 @@ def tokenizer(model_dir: Path) -> Any:
     return PreTrainedTokenizerFast.from_pretrained(model_dir, padding_side="left")
 
 
+@pytest.fixture(scope="session")
+def gguf_file(model_dir: Path, tmp_path_factory: pytest.TempPathFactory) -> Path:
+    from llama import write_gguf
+
+    file = tmp_path_factory.mktemp("gguf") / "model.gguf"
+    write_gguf(model_dir, file)
+    return file
+
+
 @pytest.fixture
 def clotho(tmp_path: Path) -> Clotho:
     """The binary, with an empty home."""
@@ -34,7 +45,7 @@ def clotho(tmp_path: Path) -> Clotho:
 
 @pytest.fixture
 def upstream() -> Iterator[Scripted]:
-    with Scripted() as upstream:
+    with running(Scripted()) as upstream:
         yield upstream
 
 

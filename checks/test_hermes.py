@@ -1,0 +1,135 @@
+"""The real Hermes Agent, with its real tools, through the proxy. Only the model is scripted."""
+
+import json
+import os
+import subprocess
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from binary import Clotho
+from common import ROOT, Json
+from scripted import Call, Reply, Scripted, running
+
+PYTHON = Path(os.environ.get("CLOTHO_HERMES_VENV", ROOT / ".venv-hermes")) / "bin/python"
+
+FILES = {"north.txt": "Zürich 17\n", "south.txt": "Nice 25\n"}
+TASK = "Add the numbers in north.txt and south.txt, and write the sum to sum.txt."
+# Hermes sends arguments back with their keys sorted, so these are out of order on purpose.
+STEPS = [
+    Reply(
+        reasoning="I can read both files at once.",
+        calls=(
+            Call("read_file", {"path": "north.txt", "limit": 5}),
+            Call("read_file", {"path": "south.txt"}),
+        ),
+    ),
+    Reply(
+        "That makes 42.\n\n",
+        reasoning="17 + 25 = 42.",
+        calls=(Call("write_file", {"path": "sum.txt", "content": "Zürich + Nice = 42\n"}),),
+    ),
+    Reply(calls=(Call("terminal", {"timeout": 30, "command": "cat sum.txt"}),)),
+    Reply("The sum is **42**, and it is in `sum.txt`.", reasoning="The file reads back as written."),
+]
+FOLLOW_UP, LAST = "Which was the larger?", Reply("Nice, with 25.")
+
+
+@dataclass(frozen=True)
+class Hermes:
+    home: Path
+    folder: Path
+
+    def configure(self, base_url: str) -> None:
+        config = {
+            "model": {
+                "provider": "custom",
+                "default": "scripted",
+                "base_url": base_url,
+                "context_length": 65536,
+            },
+            # These download things.
+            "security": {"tirith_enabled": False, "allow_lazy_installs": False},
+            "model_catalog": {"enabled": False},
+        }
+        (self.home / "config.yaml").write_text(json.dumps(config))
+
+    def run(self, *arguments: str | Path) -> str:
+        environment = {"PATH": os.defpath, "HOME": self.home, "HERMES_HOME": self.home, "LANG": "C.UTF-8"}
+        command = [PYTHON.absolute(), ROOT / "checks/hermes_offline.py", *arguments]
+        done = subprocess.run(
+            command, cwd=self.folder, env=environment, input="", capture_output=True, text=True, timeout=300
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+
+@dataclass(frozen=True)
+class Session:
+    """A task and a follow-up question, both done, with the proxy still running."""
+
+    clotho: Clotho
+    hermes: Hermes
+    requests: list[Json]
+    said: str
+
+
+@pytest.fixture(scope="module")
+def session(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Session]:
+    clotho = Clotho(tmp_path_factory.mktemp("clotho"))
+    hermes = Hermes(tmp_path_factory.mktemp("hermes"), tmp_path_factory.mktemp("work"))
+    for name, text in FILES.items():
+        (hermes.folder / name).write_text(text)
+    with running(Scripted()) as upstream, clotho.serve("--upstream", upstream.url) as served:
+        upstream.say(*STEPS, LAST)
+        hermes.configure(f"{served.url}/v1")
+        said = hermes.run("chat", "--quiet", "--query", TASK)
+        # A new process, which rebuilds the history from its database.
+        said += hermes.run("chat", "--quiet", "--continue", "--query", FOLLOW_UP)
+        yield Session(clotho, hermes, upstream.requests, said)
+
+
+def test_hermes_does_the_task(session: Session) -> None:
+    assert len(session.requests) == len(STEPS) + 1
+    assert (session.hermes.folder / "sum.txt").read_text() == "Zürich + Nice = 42\n"
+    assert STEPS[-1].content in session.said and LAST.content in session.said
+
+
+def test_the_session_is_one_trajectory(session: Session) -> None:
+    (trajectory,) = session.clotho.trajectories()
+    last = session.requests[-1]
+    assert (trajectory["branches"], trajectory["tail"], trajectory["faults"]) == ([], [], [])
+    assert trajectory["system"] == last["messages"][0]["content"]
+    assert trajectory["tools"] == last["tools"]
+
+    for turn, reply in zip(trajectory["turns"], [*STEPS, LAST], strict=True):
+        assert turn["reply"]["content"] == reply.content
+        assert turn["reply"].get("reasoning") == reply.reasoning
+        assert [Call(**call) for call in turn["reply"].get("tool_calls", [])] == list(reply.calls)
+        assert turn["finish_reason"] == reply.finish_reason
+
+    inputs = [message for turn in trajectory["turns"] for message in turn["input"]]
+    sent = [message for message in last["messages"] if message["role"] in ("user", "tool")]
+    assert [(m["role"], m["content"], m.get("tool_call_id")) for m in inputs] == [
+        (m["role"], m["content"], m.get("tool_call_id")) for m in sent
+    ]
+    assert "Zürich 17" in inputs[1]["content"] and "Nice 25" in inputs[2]["content"]
+
+
+@pytest.mark.parametrize("form", ["state.db", "export.jsonl"])
+def test_importing_what_hermes_kept_adds_nothing(session: Session, form: str, clotho: Clotho) -> None:
+    file = session.hermes.home / form
+    if form == "export.jsonl":
+        session.hermes.run("sessions", "export", file)
+
+    clotho.run("import", file)
+    (imported,) = clotho.trajectories()
+    assert len(imported["turns"]) == len(STEPS) + 1, "an empty store takes the whole session"
+
+    (before,) = session.clotho.trajectories()
+    session.clotho.run("import", file)
+    (after,) = session.clotho.trajectories()
+    for part in ("id", "system", "tools", "turns", "tail", "branches"):
+        assert after[part] == before[part]
