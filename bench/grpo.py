@@ -3,29 +3,25 @@
 learn       4 tickets a step, 8 replies to each, of up to 24 tokens
 step        2 GSM8K questions a step, 16 replies to each, of exactly 128 tokens
 quickstart  our defaults on three seeds, beside 40 steps of TRL's `learn`; runs only when named
+
+`bench/run serve --help` describes the benchmark of the proxy and the store.
 """
 
 import argparse
 import ctypes.util
 import json
-import os
 import shlex
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
 
+from common import BUILD
 from inputs import ROOT, download_gsm8k, download_model
+from measuring import Run, Verdict, measure, print_table, print_verdicts
 
-Json = dict[str, Any]
-
-BUILD = Path(os.environ.get("CLOTHO_BUILD", ROOT / "target/release"))
 WORKLOADS = ["learn", "step", "quickstart"]
 MICRO_BATCHES = [1, 2, 4, 8, 16, 32]
 
@@ -44,19 +40,10 @@ EQUAL_WORK = shlex.split(
 )
 
 
-@dataclass
-class Run:
-    """One process, measured from outside in the same way for both sides."""
-
-    wall_s: float
-    peak_mb: float
-    output: Json
-
-    @property
-    def step_s(self) -> float:
-        """The first step is left out: it pays for allocation and warm-up."""
-        seconds: list[float] = self.output["seconds"]
-        return statistics.median(seconds[1:])
+def step_s(run: Run) -> float:
+    """The first step is left out: it pays for allocation and warm-up."""
+    seconds: list[float] = run.output["seconds"]
+    return statistics.median(seconds[1:])
 
 
 @dataclass
@@ -68,7 +55,7 @@ class Results:
 
     @property
     def fastest_micro_batch(self) -> int:
-        return min(self.trl, key=lambda size: self.trl[size].step_s)
+        return min(self.trl, key=lambda size: step_s(self.trl[size]))
 
 
 class Bench:
@@ -136,34 +123,10 @@ def find_tcmalloc() -> str:
     sys.exit("TRL is timed with tcmalloc, which is missing. Install it: apt-get install libtcmalloc-minimal4")
 
 
-def measure(command: list[object], **environment: str) -> Run:
-    words = [str(word) for word in command]
-    print(f"$ {shlex.join(words)}", file=sys.stderr)
-    start = time.perf_counter()
-    with tempfile.TemporaryFile() as output:
-        process = subprocess.Popen(words, stdout=output, env=os.environ | environment)
-        _, status, usage = os.wait4(process.pid, 0)
-        wall_s = time.perf_counter() - start
-        process.returncode = os.waitstatus_to_exitcode(status)
-        if process.returncode != 0:
-            sys.exit(f"Ended with status {process.returncode}: {shlex.join(words)}")
-        output.seek(0)
-        return Run(wall_s, usage.ru_maxrss / 1024, json.load(output))
-
-
 def of_length(run: Run, steps: int) -> Run:
     if (done := len(run.output["seconds"])) != steps:
         sys.exit(f"That run took {done} steps, not {steps}, so the work is not equal.")
     return run
-
-
-@dataclass(frozen=True)
-class Verdict:
-    claim: str
-    met: bool
-
-    def __str__(self) -> str:
-        return f"- {self.claim}: {'met' if self.met else 'MISSED'}"
 
 
 def report_speed(workload: str, results: Results) -> list[Verdict]:
@@ -172,11 +135,11 @@ def report_speed(workload: str, results: Results) -> list[Verdict]:
     print_table(
         [workload, "Steps", "Tokens generated", "Median step (s)", "Peak memory (MB)"],
         (
-            [name, len(run.output["seconds"]), run.output["tokens"], f"{run.step_s:.2f}", round(run.peak_mb)]
+            [name, len(run.output["seconds"]), run.output["tokens"], f"{step_s(run):.2f}", round(run.peak_mb)]
             for name, run in runs.items()
         ),
     )
-    speedup, least = results.trl[fastest].step_s / ours.step_s, LEAST_SPEEDUP[workload]
+    speedup, least = step_s(results.trl[fastest]) / step_s(ours), LEAST_SPEEDUP[workload]
     memory = ours.peak_mb / results.trl[MEMORY_MICRO_BATCH].peak_mb
     return [
         Verdict(f"{speedup:.2f}x TRL's speed at micro-batch {fastest} (target {least}x)", speedup >= least),
@@ -225,12 +188,6 @@ def report_quickstart(results: Results) -> list[Verdict]:
     ]
 
 
-def print_table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> None:
-    rule = ["---"] + ["---:"] * (len(header) - 1)
-    for cells in (header, rule, *rows):
-        print("|", " | ".join(map(str, cells)), "|")
-
-
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="bench/run", description=__doc__, formatter_class=argparse.RawTextHelpFormatter
@@ -277,8 +234,7 @@ def main() -> int:
         for name, results in bench.results.items():
             {"learn": bench.learn, "step": bench.step, "quickstart": bench.quickstart}[name](results)
             verdicts = report_quickstart(results) if name == "quickstart" else report_speed(name, results)
-            print("", *verdicts, "", sep="\n", flush=True)
-            all_met &= all(verdict.met for verdict in verdicts)
+            all_met &= print_verdicts(verdicts)
     return 0 if all_met else 1
 
 

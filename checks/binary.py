@@ -2,21 +2,16 @@
 
 import json
 import os
-import re
 import subprocess
-import time
 import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 from typing import Any
 
 from common import BUILD, Json
-
-STARTUP_S = 300  # Time enough to load a model on a busy machine.
+from servers import announcing, listening
 
 
 @dataclass(frozen=True)
@@ -46,7 +41,7 @@ class Clotho:
     @contextmanager
     def serve(self, *arguments: str | Path) -> Iterator["Served"]:
         command = [BUILD / "clotho", "serve", "--port", "0", *arguments]
-        with listening(command, r"Listening on (http://\S+?)/?\s", self.environment) as url:
+        with listening(command, announcing("Listening on"), self.environment) as url:
             yield Served(self, url)
 
 
@@ -62,30 +57,19 @@ class Served:
         with urllib.request.urlopen(self.url + path) as response:
             return json.load(response)
 
+    def post(self, path: str, body: Json) -> Any:
+        with self.send(path, body, {}) as response:
+            return json.load(response)
+
     def chat(self, messages: list[Json], model: str = "scripted", tags: str = "", **fields: Any) -> str:
         """Has one exchange recorded, and returns the id of its turn."""
-        body = json.dumps({"model": model, "messages": messages, **fields}).encode()
-        headers = {"content-type": "application/json"} | ({"x-clotho-tag": tags} if tags else {})
-        request = urllib.request.Request(f"{self.url}/v1/chat/completions", body, headers)
-        with urllib.request.urlopen(request) as response:
+        body = {"model": model, "messages": messages, **fields}
+        with self.send("/v1/chat/completions", body, {"x-clotho-tag": tags} if tags else {}) as response:
             response.read()
-            return response.headers["x-clotho-turn"]
+            return str(response.headers["x-clotho-turn"])
 
-
-@contextmanager
-def listening(command: list[str | Path], ready: str, environment: dict[str, str]) -> Iterator[str]:
-    """Runs a server, and yields the first group of `ready` once its output matches."""
-    with (
-        NamedTemporaryFile() as log,
-        subprocess.Popen(command, env=environment, stdout=log, stderr=log) as process,
-    ):
-        said = partial(Path(log.name).read_text, errors="replace")
-        try:
-            deadline = time.monotonic() + STARTUP_S
-            while not (found := re.search(ready, said())):
-                assert process.poll() is None and time.monotonic() < deadline, f"did not start:\n{said()}"
-                time.sleep(0.02)
-            yield found[1]
-            assert process.poll() is None, f"died:\n{said()}"
-        finally:
-            process.kill()
+    def send(self, path: str, body: Json, headers: dict[str, str]) -> Any:
+        headers = {"content-type": "application/json"} | headers
+        return urllib.request.urlopen(
+            urllib.request.Request(self.url + path, json.dumps(body).encode(), headers)
+        )

@@ -13,7 +13,7 @@ import gguf
 import numpy as np
 from safetensors import deserialize
 
-from binary import listening
+from servers import announcing, listening
 
 NAME = "smollm2"
 
@@ -27,7 +27,7 @@ def llama_server(model: Path) -> AbstractContextManager[str]:
     command += ["--port", "0", "--offline", "--ctx-size", "2048", "--parallel", "1", "--threads", "1"]
     # A prompt read from the cache is summed in another order, and counted differently in `usage`.
     command += ["--no-cache-prompt", "--cache-ram", "0"]
-    return listening(command, r"server is listening on (http://\S+)\s", dict(os.environ))
+    return listening(command, announcing("server is listening on"), os.environ)
 
 
 def write_gguf(folder: Path, file: Path) -> None:

@@ -1,21 +1,63 @@
 # Sourced from the repository's root by checks/run, bench/run and .ci/run.
+# Each function installs what is missing, and does nothing otherwise.
 
-# Puts the pinned Python packages on PATH, installing those that are missing.
-use_venv() {
-    local venv=${CLOTHO_VENV:-.venv}
+# Makes a virtual environment in $1, and passes the other arguments to its `pip install`.
+make_venv() {
+    local venv=$1
+    shift
     if [[ ! -x $venv/bin/pip ]]; then
         python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' && python3 -m venv "$venv" || {
             echo "Cannot make $venv. Install Python 3.11 or later with its venv module (Debian: python3-venv)." >&2
             return 1
         }
     fi
-    source "$venv/bin/activate"
-    pip install --quiet --disable-pip-version-check --requirement checks/requirements.txt
+    "$venv/bin/pip" install --quiet --disable-pip-version-check "$@"
 }
 
-# Builds the binary and the examples, and tells Python where they are.
+# Puts the pinned Python packages on PATH.
+use_venv() {
+    local venv=${CLOTHO_VENV:-.venv}
+    make_venv "$venv" --requirement checks/requirements.txt
+    source "$venv/bin/activate"
+}
+
+# Hermes and LiteLLM pin other versions of `openai`, so each has an environment of its own.
+use_hermes() {
+    export CLOTHO_HERMES_VENV=${CLOTHO_HERMES_VENV:-.venv-hermes}
+    make_venv "$CLOTHO_HERMES_VENV" hermes-agent==0.19.0
+}
+
+use_litellm() {
+    local venv=${CLOTHO_LITELLM_VENV:-.venv-litellm}
+    make_venv "$venv" 'litellm[proxy]==1.108.22'
+    source "$venv/bin/activate"
+}
+
+# Puts `llama-server` on PATH, last, so that the other programs in its folder hide nothing.
+use_llama_cpp() {
+    local prefix=$PWD/.venv-llama
+    PATH=$PATH:$prefix/bin
+    command -v llama-server >/dev/null && return
+    if ! command -v micromamba >/dev/null; then
+        echo "The checks need llama.cpp. Put its llama-server on PATH, or install micromamba, which fetches it." >&2
+        return 1
+    fi
+    micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge 'llama.cpp=9222=cpu*'
+}
+
+use_chromium() {
+    command -v "${CLOTHO_CHROMIUM:-chromium}" >/dev/null && return
+    if [[ -n ${CLOTHO_CHROMIUM:-} || $EUID != 0 ]] || ! command -v apt-get >/dev/null; then
+        echo "The checks need Chromium. Put it on PATH (Debian: chromium), or name it in CLOTHO_CHROMIUM." >&2
+        return 1
+    fi
+    apt-get update -qq
+    DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends chromium fonts-dejavu-core >/dev/null
+}
+
+# Builds the binary and the examples, and tells Python where they are. CLOTHO_BUILD names a build to use instead.
 build_release() {
-    cargo build --release --locked --workspace --bins --examples
-    CLOTHO_BUILD=$(cd "${CARGO_TARGET_DIR:-target}/release" && pwd)
+    [[ -n ${CLOTHO_BUILD:-} ]] || cargo build --release --locked --workspace --bins --examples
+    CLOTHO_BUILD=$(cd "${CLOTHO_BUILD:-${CARGO_TARGET_DIR:-target}/release}" && pwd)
     export CLOTHO_BUILD
 }
