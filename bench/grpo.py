@@ -18,8 +18,8 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from common import BUILD
-from inputs import ROOT, download_gsm8k, download_model
+from common import BUILD, ROOT
+from inputs import download_gsm8k, download_model
 from measuring import Run, Verdict, measure, print_table, print_verdicts
 
 WORKLOADS = ["learn", "step", "quickstart"]

@@ -2,9 +2,7 @@
 
 from pathlib import Path
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-ROOT = Path(__file__).resolve().parents[1]
-TICKETS = ROOT / "crates/envs/data/tickets"
+from common import MODEL
 
 
 def download_model() -> Path:

@@ -48,7 +48,7 @@ def grow(scratch: Path, traffic: Traffic) -> Iterator[list[Verdict]]:
     yield [
         Verdict(f"one trajectory of {third} turns", shape == [third]),
         Verdict(
-            f"{early:,.0f} bytes a turn, and then {late:,.0f} (linear: at most {MOST_ACCELERATION} times as many)",
+            f"{early:,.0f} bytes a turn, and then {late:,.0f} (target: within {MOST_ACCELERATION}x)",
             late <= MOST_ACCELERATION * early,
         ),
     ]

@@ -22,7 +22,8 @@ from datasets import Dataset
 from peft import LoraConfig
 from transformers import AutoModelForCausalLM, AutoTokenizer, TrainerCallback
 
-from inputs import MODEL, TICKETS, download_gsm8k
+from common import MODEL, TICKETS
+from inputs import download_gsm8k
 
 Json = dict[str, Any]
 
