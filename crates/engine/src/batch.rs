@@ -20,45 +20,45 @@ pub(crate) struct Batch {
 /// Where one sequence lies in a batch.
 #[derive(Clone, Default)]
 pub(crate) struct Placed {
-    /// The row of each position.
+    /// The row of each token that was packed.
     pub rows: Vec<usize>,
     pub pages: Vec<Page>,
 }
 
 impl Batch {
-    /// Packs whole sequences, and says where each one went.
-    pub fn pack(sequences: &[&[TokenId]], cache: &mut KvCache) -> (Self, Vec<Placed>) {
-        let mut batch = Self::default();
+    /// Adds sequences that all go on from the full pages in `cached`, and says where each one went.
+    pub fn pack(&mut self, cached: &[Page], sequences: &[&[TokenId]], cache: &mut KvCache) -> Vec<Placed> {
+        let start = cached.len() * PAGE;
         let mut placed = vec![Placed::default(); sequences.len()];
-        let mut path = Placed::default();
+        let mut path = Placed { rows: Vec::new(), pages: cached.to_vec() };
         for (index, shared) in sorted(sequences) {
             let sequence = sequences[index];
             if shared < sequence.len() {
-                let first = batch.tokens.len();
+                let first = self.tokens.len();
                 path.rows.truncate(shared);
                 path.rows.extend(first..first + sequence.len() - shared);
                 // The page in which two sequences part is written for each of them.
-                path.pages.truncate(shared / PAGE);
-                path.pages.resize_with(sequence.len().div_ceil(PAGE), || cache.allocate());
-                let slot = |position: usize| Slot {
-                    row: path.rows[position],
-                    page: path.pages[position / PAGE].clone(),
-                    position,
+                path.pages.truncate((start + shared) / PAGE);
+                path.pages.resize_with((start + sequence.len()).div_ceil(PAGE), || cache.allocate());
+                let slot = |nth: usize| Slot {
+                    row: path.rows[nth],
+                    page: path.pages[(start + nth) / PAGE].clone(),
+                    position: start + nth,
                 };
-                batch.slots.extend((shared / PAGE * PAGE..sequence.len()).map(slot));
-                batch.tokens.extend(&sequence[shared..]);
-                batch.positions.extend(shared..sequence.len());
-                batch.runs.push(Run {
-                    rows: first..batch.tokens.len(),
-                    position: shared,
+                self.slots.extend((shared / PAGE * PAGE..sequence.len()).map(slot));
+                self.tokens.extend(&sequence[shared..]);
+                self.positions.extend(start + shared..start + sequence.len());
+                self.runs.push(Run {
+                    rows: first..self.tokens.len(),
+                    position: start + shared,
                     pages: path.pages.clone(),
                 });
-                batch.ends.resize(batch.tokens.len(), 0);
-                path.rows.iter().for_each(|&row| batch.ends[row] = batch.tokens.len() as u32);
+                self.ends.resize(self.tokens.len(), 0);
+                path.rows.iter().for_each(|&row| self.ends[row] = self.tokens.len() as u32);
             }
             placed[index] = path.clone();
         }
-        (batch, placed)
+        placed
     }
 
     /// Adds the next token of a sequence whose earlier positions are cached, and returns its row.
@@ -112,9 +112,13 @@ fn sorted(sequences: &[&[TokenId]]) -> Vec<(usize, usize)> {
     let mut before: &[TokenId] = &[];
     let with_shared = order.into_iter().map(|index| {
         let before = std::mem::replace(&mut before, sequences[index]);
-        (index, before.iter().zip(sequences[index]).take_while(|(a, b)| a == b).count())
+        (index, shared_len(before, sequences[index]))
     });
     with_shared.collect()
+}
+
+pub(crate) fn shared_len(a: &[TokenId], b: &[TokenId]) -> usize {
+    a.iter().zip(b).take_while(|(a, b)| a == b).count()
 }
 
 #[cfg(test)]
@@ -137,7 +141,8 @@ mod tests {
         fn each_prefix_is_one_row_that_sees_exactly_its_ancestors(sequences in vec(vec(0..2u32, 1..9), 1..8)) {
             let slices: Vec<_> = sequences.iter().map(Vec::as_slice).collect();
             let mut cache = KvCache::new(Heads { query: 1, key_value: 1, dim: 2 }, 1);
-            let (batch, placed) = Batch::pack(&slices, &mut cache);
+            let mut batch = Batch::default();
+            let placed = batch.pack(&[], &slices, &mut cache);
             let prefixes = BTreeSet::from_iter(slices.iter().flat_map(|s| (1..=s.len()).map(|n| &s[..n])));
             prop_assert_eq!(batch.tokens.len(), prefixes.len());
             for (sequence, placed) in slices.iter().zip(&placed) {

@@ -4,6 +4,7 @@
 use std::f32::consts::TAU;
 use std::path::Path;
 
+use clotho_core::TokenId;
 use clotho_kernels::Heads;
 use serde::Deserialize;
 use serde_json::Value;
@@ -93,6 +94,25 @@ impl Config {
             (hidden, wide),
             (wide, hidden),
         ]
+    }
+
+    /// Whether the model can read `tokens`, and `more` after them.
+    pub fn check(&self, tokens: &[TokenId], more: usize) -> Result<(), EngineError> {
+        let len = tokens.len().saturating_add(more);
+        let problem = match tokens.iter().max() {
+            None => "a sequence has no tokens".to_owned(),
+            Some(&id) if id as usize >= self.vocab => {
+                format!(
+                    "token {id} is outside the model's {} tokens. Check that the tokenizer is the model's own",
+                    self.vocab
+                )
+            }
+            _ if len > self.context => {
+                format!("{len} tokens exceed the model's context of {}", self.context)
+            }
+            _ => return Ok(()),
+        };
+        Err(EngineError::Request(problem))
     }
 }
 

@@ -48,7 +48,7 @@ pub(crate) struct Tape {
 }
 
 impl Activations {
-    pub fn new(config: &Config, rank: usize) -> Self {
+    pub fn new(config: &Config) -> Self {
         let shapes = config.shapes();
         let unrotated = || [0, 1].map(|index| Matrix::zeros(0, shapes[index].1));
         let tape = || Tape {
@@ -56,7 +56,7 @@ impl Activations {
             unrotated: unrotated(),
             middle: Matrix::zeros(0, config.hidden),
             gate_up: std::array::from_fn(|_| Matrix::zeros(0, config.intermediate)),
-            narrowed: std::array::from_fn(|_| Matrix::zeros(0, rank)),
+            narrowed: std::array::from_fn(|_| Matrix::zeros(0, 0)),
         };
         Self {
             keep: Keep::Nothing,
@@ -82,6 +82,12 @@ impl Activations {
         &self.tapes[self.tape_index(layer)]
     }
 
+    /// Adapters of different ranks may take turns with these buffers.
+    fn set_rank(&mut self, rank: usize) {
+        let narrowed = self.tapes.iter_mut().flat_map(|tape| &mut tape.narrowed);
+        narrowed.filter(|matrix| matrix.cols() != rank).for_each(|matrix| *matrix = Matrix::zeros(0, rank));
+    }
+
     fn stream_index(&self, layer: usize) -> usize {
         if self.keep == Keep::Nothing { layer % 2 } else { layer }
     }
@@ -96,6 +102,9 @@ impl Network<'_> {
     /// turn, which is enough when no later pass continues these sequences.
     pub fn forward(self, batch: &Batch, cache: &mut KvCache, activations: &mut Activations, keep: Keep) {
         activations.keep = keep;
+        if let Some(adapter) = self.adapter {
+            activations.set_rank(adapter.rank);
+        }
         let Activations { streams, angles, .. } = activations;
         streams[0].set_rows(batch.tokens.len());
         angles.set_rows(batch.tokens.len());

@@ -1,9 +1,11 @@
 //! [`Backend`] on this machine's processor.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use clotho_core::{
-    Adam, Backend, BackendError, Datum, Interrupt, Loss, Sample, SampleRequest, Scored, TokenId, Weights,
+    Adam, Backend, BackendError, Datum, Interrupt, Loss, Sample, SampleRequest, Scored, StopReason, TokenId,
+    Weights,
 };
 use clotho_kernels::{Choice, Cpu, KvCache, Matrix, Pick};
 
@@ -14,15 +16,15 @@ use crate::head::Head;
 use crate::memory::EXTRA_ROWS;
 use crate::optimizer::Optimizer;
 use crate::sampler::Sampler;
-use crate::{Adapter, BaseModel, Budget, EngineError, Model};
+use crate::{Adapter, BaseModel, Budget, EngineError, Limits, Model, Request};
 
 pub struct Local {
     cpu: Cpu,
     model: Model,
     base: BaseModel,
-    adapter: Option<Adapter>,
+    adapter: Option<Arc<Adapter>>,
     /// Absent when the starting policy is the base model.
-    start: Option<Adapter>,
+    start: Option<Arc<Adapter>>,
     /// Made when first needed, so that evaluation does not pay for it.
     optimizer: Option<Optimizer>,
     budget: Budget,
@@ -42,20 +44,20 @@ impl Local {
         let changes_the_model =
             |adapter: &&Adapter| adapter.loras.iter().any(|lora| lora.factors[1].values().any(|b| b != 0.0));
         Self {
-            start: adapter.as_ref().filter(changes_the_model).cloned(),
+            start: adapter.as_ref().filter(changes_the_model).cloned().map(Arc::new),
             optimizer: None,
             budget: Budget::default(),
             interrupt: Interrupt::default(),
             sampling_cache: KvCache::new(config.heads, config.layers),
             scoring_cache: KvCache::new(config.heads, 1),
-            activations: Activations::new(config, rank),
+            activations: Activations::new(config),
             gradients: Gradients::new(config, rank),
             head: Head::new(config),
             slopes: Matrix::zeros(0, config.hidden),
             cpu,
             model,
             base,
-            adapter,
+            adapter: adapter.map(Arc::new),
         }
     }
 
@@ -82,7 +84,7 @@ impl Local {
     ) -> Result<Vec<Scored>, BackendError> {
         let inputs = data.iter().map(|datum| self.input_of(datum)).collect::<Result<Vec<_>, _>>()?;
         let adapter = if weights == Weights::Start { &self.start } else { &self.adapter };
-        let network = Network { cpu: &self.cpu, model: &self.model, adapter: adapter.as_ref() };
+        let network = Network { cpu: &self.cpu, model: &self.model, adapter: adapter.as_deref() };
         let keep = match loss {
             None => Keep::Nothing,
             Some(_) if self.budget.recompute => Keep::Inputs,
@@ -94,7 +96,8 @@ impl Local {
                 return Err(BackendError::Interrupted);
             }
             let sequences = Vec::from_iter(members.iter().map(|&index| inputs[index]));
-            let (batch, placed) = Batch::pack(&sequences, &mut self.scoring_cache);
+            let mut batch = Batch::default();
+            let placed = batch.pack(&[], &sequences, &mut self.scoring_cache);
             let picks = Vec::from_iter(
                 members.iter().zip(&placed).flat_map(|(&index, placed)| picks(&data[index], placed)),
             );
@@ -141,7 +144,7 @@ impl Local {
 
     /// The tokens that the model must read: all before the last target.
     fn input_of<'a>(&self, datum: &'a Datum) -> Result<&'a [TokenId], EngineError> {
-        self.check(&datum.tokens, 0)?;
+        self.model.config().check(&datum.tokens, 0)?;
         if datum.temperature <= 0.0
             || datum.targets.iter().any(|target| !(1..datum.tokens.len()).contains(target))
         {
@@ -151,29 +154,10 @@ impl Local {
         }
         Ok(&datum.tokens[..datum.targets.iter().copied().max().unwrap_or(0)])
     }
-
-    fn check(&self, tokens: &[TokenId], more: usize) -> Result<(), EngineError> {
-        let (config, len) = (self.model.config(), tokens.len().saturating_add(more));
-        let problem = match tokens.iter().max() {
-            None => "a sequence has no tokens".to_owned(),
-            Some(&id) if id as usize >= config.vocab => {
-                format!(
-                    "token {id} is outside the model's {} tokens. Check that the tokenizer is the model's own",
-                    config.vocab
-                )
-            }
-            _ if len > config.context => {
-                format!("{len} tokens exceed the model's context of {}", config.context)
-            }
-            _ => return Ok(()),
-        };
-        Err(EngineError::Request(problem))
-    }
 }
 
 fn picks<'a>(datum: &'a Datum, placed: &'a Placed) -> impl Iterator<Item = (usize, Pick)> + 'a {
-    let pick =
-        |target: usize| Pick { temperature: datum.temperature, choice: Choice::Given(datum.tokens[target]) };
+    let pick = |target: usize| Pick::new(datum.temperature, Choice::Given(datum.tokens[target]));
     datum.targets.iter().map(move |&target| (placed.rows[target - 1], pick(target)))
 }
 
@@ -183,16 +167,28 @@ fn no_adapter() -> EngineError {
 
 impl Backend for Local {
     fn sample(&mut self, requests: &[SampleRequest]) -> Result<Vec<Sample>, BackendError> {
-        requests.iter().try_for_each(|request| self.check(&request.prompt, request.max_tokens))?;
-        let sampler = Sampler {
-            network: Network { cpu: &self.cpu, model: &self.model, adapter: self.adapter.as_ref() },
-            cache: &mut self.sampling_cache,
-            activations: &mut self.activations,
-            head: &mut self.head,
-            places: self.budget.places,
-            interrupt: &self.interrupt,
-        };
-        sampler.run(requests)
+        let config = self.model.config();
+        requests.iter().try_for_each(|request| config.check(&request.prompt, request.max_tokens))?;
+        let longest = requests.iter().map(|request| request.prompt.len()).max().unwrap_or(0);
+        // The budget has already made sure of the pages, and the weights change too soon to keep any.
+        let (places, rows) = (self.budget.places, longest + EXTRA_ROWS);
+        let mut sampler = Sampler::new(Limits { places, rows, pages: None });
+        for (id, request) in requests.iter().enumerate().filter(|(_, request)| request.max_tokens > 0) {
+            sampler.start(id, Request::new(request.clone(), self.adapter.clone()));
+        }
+        let mut samples = vec![Sample { tokens: Vec::new(), stop: StopReason::Length }; requests.len()];
+        while !sampler.is_idle() {
+            if self.interrupt.is_raised() {
+                return Err(BackendError::Interrupted);
+            }
+            let (cache, head) = (&mut self.sampling_cache, &mut self.head);
+            let tick = sampler.tick(&self.cpu, &self.model, cache, &mut self.activations, head);
+            for drawn in tick.map_err(|failure| failure.error)? {
+                samples[drawn.id].tokens.push(drawn.token);
+                samples[drawn.id].stop = drawn.stop.unwrap_or(StopReason::Length);
+            }
+        }
+        Ok(samples)
     }
 
     fn score(&mut self, data: &[Datum], weights: Weights) -> Result<Vec<Vec<f32>>, BackendError> {
@@ -204,7 +200,7 @@ impl Backend for Local {
     }
 
     fn step(&mut self, adam: &Adam) -> Result<f32, BackendError> {
-        let adapter = self.adapter.as_mut().ok_or_else(no_adapter)?;
+        let adapter = Arc::make_mut(self.adapter.as_mut().ok_or_else(no_adapter)?);
         self.optimizer.get_or_insert_with(|| Optimizer::new(adapter)).step(&self.cpu, adapter, adam)
     }
 
@@ -231,7 +227,7 @@ impl Backend for Local {
             .into());
         }
         self.optimizer = Some(Optimizer::load(dir, &loaded)?);
-        self.adapter = Some(loaded);
+        self.adapter = Some(Arc::new(loaded));
         Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! How much memory a job takes, and how to make it fit. Neither choice here changes a result.
+//! How much memory a job takes, and how to make it fit. No choice here changes a result.
 
 use clotho_kernels::{KvCache, PAGE};
 
@@ -10,6 +10,8 @@ use crate::head::CHUNK;
 pub(crate) const EXTRA_ROWS: usize = 1024;
 /// Decoding is bound by arithmetic, not by reading weights, well before this many sequences.
 const MOST_PLACES: usize = 64;
+/// Prompt rows in a tick while serving. Every reply under way waits for them between two tokens.
+const SERVING_ROWS: usize = 256;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Job {
@@ -77,5 +79,31 @@ impl Budget {
         let backward = rows * (16.0 * hidden + 6.0 * wide + 16.0 * queries + 14.0 * keys + 2.0 * position);
         let training = 12.0 * adapter + kept + backward + 6.0 * CHUNK as f64 * vocab;
         (sampling + if job.trains { training } else { 0.0 }) as u64
+    }
+}
+
+/// What a sampler may take on at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    pub places: usize,
+    /// Prompt tokens read in one tick. At least a page of them.
+    pub rows: usize,
+    /// Pages of keys and values. Those that no sequence needs hold the prefix cache. Without this
+    /// limit there is no such cache.
+    pub pages: Option<usize>,
+}
+
+impl Limits {
+    /// For serving, with room for the keys and values of this many tokens.
+    pub fn serving(tokens: usize) -> Self {
+        Self { places: MOST_PLACES, rows: SERVING_ROWS, pages: Some(tokens.div_ceil(PAGE)) }
+    }
+
+    /// The bytes that serving takes whatever it holds, and those that each token adds.
+    pub fn serving_bytes(config: &Config, rank: usize) -> (u64, u64) {
+        let job = Job { longest: SERVING_ROWS + MOST_PLACES, sequences: 1, rank, trains: false };
+        let logits = (MOST_PLACES * config.vocab * size_of::<f32>()) as u64;
+        let fixed = Budget { places: 0, recompute: false }.bytes(config, job) + logits;
+        (fixed, (config.layers * KvCache::bytes_per_position(config.heads)) as u64)
     }
 }

@@ -1,6 +1,7 @@
 //! From logits to a token and its log-prob. Sampling and scoring share this code, so they agree.
 
 use crate::lanes::{exp, max, sum, sum2};
+use crate::nucleus::{Nucleus, ranked};
 use crate::path::vectorised;
 use crate::{Bf16, Cpu, Matrix};
 
@@ -13,6 +14,14 @@ pub struct Pick {
     /// Above zero.
     pub temperature: f32,
     pub choice: Choice,
+    /// How many of the likeliest tokens to report.
+    pub top: usize,
+}
+
+impl Pick {
+    pub fn new(temperature: f32, choice: Choice) -> Self {
+        Self { temperature, choice, top: 0 }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -20,15 +29,19 @@ pub enum Choice {
     Likeliest,
     /// The token at this point of the cumulative distribution, in `[0, 1)`.
     Draw(f64),
+    /// The same among the likeliest tokens only. Log-probs are still those of the whole distribution.
+    DrawWithin(f64, Nucleus),
     Given(u32),
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Picked {
     pub token: u32,
     /// Not finite if any logit is NaN.
     pub logprob: f32,
     pub entropy: f32,
+    /// Tokens and their log-probs, likeliest first.
+    pub top: Vec<(u32, f32)>,
 }
 
 impl Cpu {
@@ -82,9 +95,13 @@ vectorised! {
                 // Rounding can leave the goal a hair beyond its span.
                 (span * SPAN..logits.len()).find(passes_goal).unwrap_or_else(likeliest)
             }
+            Choice::DrawWithin(point, nucleus) => {
+                nucleus.draw(logits, |logit| exp(scaled(logit)).into(), total, point).unwrap_or_else(likeliest)
+            }
         };
 
-        let logprob = f64::from(scaled(logits[token])) - total.ln();
+        let logprob_of = |token: usize| f64::from(scaled(logits[token])) - total.ln();
+        let logprob = logprob_of(token);
         if let Some(slope) = slope {
             let factor = -sharpness / total as f32;
             for (slope, &logit) in slope.iter_mut().zip(logits) {
@@ -93,6 +110,8 @@ vectorised! {
             slope[token] = (-logprob.exp_m1() as f32 * sharpness).into();
         }
         let entropy = total.ln() - weighted / total * f64::from(sharpness);
-        Picked { token: token as u32, logprob: logprob as f32, entropy: entropy as f32 }
+        let top = ranked(logits, 0..logits.len(), pick.top).into_iter();
+        let top = top.map(|token| (token as u32, logprob_of(token) as f32)).collect();
+        Picked { token: token as u32, logprob: logprob as f32, entropy: entropy as f32, top }
     }
 }

@@ -4,6 +4,7 @@
 
 mod agreement;
 mod errors;
+mod generating;
 mod reference;
 mod sampling;
 mod setup;

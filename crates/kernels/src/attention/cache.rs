@@ -26,6 +26,13 @@ pub struct KvCache {
 #[derive(Clone, Debug)]
 pub struct Page(Arc<usize>);
 
+impl Page {
+    /// Whether anybody else has a claim on it, apart from the cache that it lies in.
+    pub fn is_shared(&self) -> bool {
+        Arc::strong_count(&self.0) > 2
+    }
+}
+
 /// Where a row's key and value go.
 #[derive(Clone, Debug)]
 pub struct Slot {
@@ -48,6 +55,11 @@ impl KvCache {
         2 * heads.key_value * heads.padded_dim() * size_of::<Bf16>()
     }
 
+    /// The most pages that were ever claimed at once. Their memory is kept.
+    pub fn pages(&self) -> usize {
+        self.pages.len()
+    }
+
     /// An empty page. Unused slots are multiplied by zero, so they must not hold a stale NaN.
     pub fn allocate(&mut self) -> Page {
         let (page, len) = (self.claim(), self.page_len());
@@ -57,7 +69,7 @@ impl KvCache {
 
     /// Makes `page` safe to write to, by copying it if another sequence shares it.
     pub fn unshare(&mut self, page: &mut Page) {
-        if Arc::strong_count(&page.0) > 2 {
+        if page.is_shared() {
             let (copy, len) = (self.claim(), self.page_len());
             let source = *page.0 * len..(*page.0 + 1) * len;
             self.slabs.iter_mut().for_each(|slab| slab.copy_within(source.clone(), *copy.0 * len));

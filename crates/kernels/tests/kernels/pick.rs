@@ -1,5 +1,5 @@
 use clotho_core::Rng;
-use clotho_kernels::{Choice, Cpu, Pick, Picked};
+use clotho_kernels::{Choice, Cpu, Nucleus, Pick, Picked};
 use proptest::prelude::*;
 
 use crate::check::*;
@@ -10,7 +10,7 @@ fn distribution(logits: &[f64], temperature: f32) -> Vec<f64> {
 
 /// Makes each choice from the same logits.
 fn choose(cpu: &Cpu, logits: &[f64], temperature: f32, choices: &[Choice]) -> Vec<Picked> {
-    let picks = Vec::from_iter(choices.iter().map(|&choice| Pick { temperature, choice }));
+    let picks = Vec::from_iter(choices.iter().map(|&choice| Pick::new(temperature, choice)));
     cpu.pick(&f32s(&vec![logits.to_vec(); picks.len()]), &picks, None)
 }
 
@@ -26,7 +26,7 @@ proptest! {
             let token = rng.next_u64() as usize % vocab;
             let logprob = |logits: &[f64]| distribution(logits, temperature)[token].ln();
             let entropy = distribution(logits, temperature).iter().map(|p| -p * p.ln()).sum();
-            picks.push(Pick { temperature, choice: Choice::Given(token as u32) });
+            picks.push(Pick::new(temperature, Choice::Given(token as u32)));
             scores.push(vec![logprob(logits), entropy]);
             slopes.push(differences(logits, logprob));
         }
@@ -73,6 +73,43 @@ fn the_likeliest_token_is_the_first_of_equals() {
 fn one_nan_among_the_logits_shows_in_every_logprob() {
     let mut logits = vec![0.0; 700];
     logits[600] = f64::NAN;
-    let choices = [Choice::Likeliest, Choice::Draw(0.5), Choice::Given(3)];
+    let within = Choice::DrawWithin(0.5, Nucleus { top_k: None, top_p: 0.9 });
+    let choices = [Choice::Likeliest, Choice::Draw(0.5), within, Choice::Given(3)];
     on_every_path(|cpu| assert!(choose(cpu, &logits, 1.0, &choices).iter().all(|one| one.logprob.is_nan())));
+}
+
+#[test]
+fn top_k_and_then_top_p_keep_the_likeliest_tokens_in_proportion() {
+    let mut logits = vec![-30.0; 700];
+    for (token, share) in [(650, 0.4f64), (3, 0.3), (512, 0.2), (9, 0.1)] {
+        logits[token] = share.ln();
+    }
+    for (top_k, top_p, counts) in [
+        (None, 0.0, [630, 0, 0, 0]),
+        (None, 0.65, [360, 270, 0, 0]),
+        (None, 0.75, [280, 210, 140, 0]),
+        (Some(3), 1.0, [280, 210, 140, 0]),
+        (Some(3), 0.75, [360, 270, 0, 0]),
+        (Some(9999), 1.0, [252, 189, 126, 63]),
+    ] {
+        let draw = |nth| Choice::DrawWithin((f64::from(nth) + 0.5) / 630.0, Nucleus { top_k, top_p });
+        on_every_path(|cpu| {
+            let picked = choose(cpu, &logits, 1.0, &Vec::from_iter((0..630).map(draw)));
+            let count = |token| picked.iter().filter(|one| one.token == token).count();
+            assert_eq!([650, 3, 512, 9].map(count), counts, "{top_k:?}, {top_p}");
+            assert!((picked[0].logprob - 0.4f32.ln()).abs() < 1e-5);
+        });
+    }
+}
+
+#[test]
+fn the_top_tokens_come_in_order_with_the_logprobs_that_scoring_gives_them() {
+    let logits = random(&mut Rng::new(0), 1, 1100, 4.0);
+    on_every_path(|cpu| {
+        let every = Vec::from_iter((0..1100).map(Choice::Given));
+        let mut scored = choose(cpu, &logits[0], 0.7, &every);
+        scored.sort_by(|a, b| b.logprob.total_cmp(&a.logprob));
+        let picked = cpu.pick(&f32s(&logits), &[Pick { top: 5, ..Pick::new(0.7, Choice::Draw(0.5)) }], None);
+        assert_eq!(picked[0].top, Vec::from_iter(scored[..5].iter().map(|one| (one.token, one.logprob))));
+    });
 }
