@@ -3,6 +3,7 @@
 //! It goes in two stages, so that an unsupported model, or a job that cannot fit, is refused before
 //! its weights are downloaded.
 
+use std::num::NonZero;
 use std::path::{Path, PathBuf};
 
 use clotho_chat::Chat;
@@ -17,7 +18,7 @@ use crate::settings::{DEFAULT_MODEL, Settings};
 use crate::{App, AppError, Event, Result};
 
 /// The tokenizer, the items and the program itself.
-const OVERHEAD: u64 = 100 << 20;
+pub(crate) const OVERHEAD: u64 = 100 << 20;
 
 /// A model that has been found and understood, but not yet loaded.
 pub(crate) struct Located {
@@ -90,29 +91,19 @@ impl App {
 
     /// For training, a model without an adapter gets a new one.
     pub(crate) fn open_backend(&self, model: &Located, settings: &Settings, work: Work) -> Result<Local> {
-        let Located { base, config, folder, .. } = model;
+        let Located { base, config, .. } = model;
         let Work { longest, sequences, trains } = work;
         let fresh_rank = if trains { settings.rank } else { 0 };
         let rank = model.adapter.as_ref().map_or(fresh_rank, |(_, adapter)| adapter.rank);
         let job = Job { longest, sequences, rank, trains };
         let budget = fit(config, job, settings)?;
 
-        folder.fetch(&["model.safetensors", "model.safetensors.index.json"])?;
-        if let Folder::Hub(repo) = folder {
-            // With the hub out of reach, only asking for a file tells an outage from an absence.
-            let shards = weight_files(repo.dir())?.into_iter();
-            let mut wanted = shards.filter(|file| repo.is_offline() || repo.files().contains(file));
-            wanted.try_for_each(|file| repo.get(&file).map(drop))?;
-        }
-        let path: KernelPath =
-            settings.kernels.parse().map_err(|error| AppError::Input(format!("{error}")))?;
-        let cpu = Cpu::new(path, settings.threads.unwrap_or_else(machine::cores));
-        let weights = Model::load(folder.dir(), config.clone(), &cpu)?;
+        let (cpu, weights) = model.load(&settings.kernels, settings.threads)?;
         let adapter = match &model.adapter {
             Some((dir, _)) => Some(Adapter::load(dir, config, settings.seed)?),
             None => trains.then(|| Adapter::new(config, rank, settings.alpha as f32, settings.seed)),
         };
-        let (kernels, memory) = (path.to_string(), budget.bytes(config, job) + OVERHEAD);
+        let (kernels, memory) = (cpu.path().to_string(), budget.bytes(config, job) + OVERHEAD);
         self.tell(Event::Opened { model: &base.name, kernels: &kernels, threads: cpu.threads(), memory });
         Ok(Local::new(cpu, weights, base.clone(), adapter)
             .with_budget(budget)
@@ -120,11 +111,16 @@ impl App {
     }
 }
 
-fn fit(config: &Config, job: Job, settings: &Settings) -> Result<Budget> {
-    let (available, whose) = match settings.max_memory {
+/// The bytes that a model may take, and the words for whose limit that is.
+pub(crate) fn allowance(max_memory: Option<f64>) -> (u64, &'static str) {
+    match max_memory {
         Some(gigabytes) => ((gigabytes * GB) as u64, "--max-memory allows"),
         None => (machine::available_memory(), "this machine has free"),
-    };
+    }
+}
+
+fn fit(config: &Config, job: Job, settings: &Settings) -> Result<Budget> {
+    let (available, whose) = allowance(settings.max_memory);
     Budget::fit(config, job, available.saturating_sub(OVERHEAD)).map_err(|needed| {
         AppError::Input(format!(
             "with sequences of up to {} tokens, this job needs {:.1} GB of memory, and {whose} {:.1} GB. \
@@ -138,6 +134,21 @@ fn fit(config: &Config, job: Job, settings: &Settings) -> Result<Budget> {
 }
 
 impl Located {
+    /// Downloads the base model's weights if need be, and reads them.
+    pub fn load(&self, kernels: &str, threads: Option<NonZero<usize>>) -> Result<(Cpu, Model)> {
+        let path: KernelPath = kernels.parse().map_err(|error| AppError::Input(format!("{error}")))?;
+        self.folder.fetch(&["model.safetensors", "model.safetensors.index.json"])?;
+        if let Folder::Hub(repo) = &self.folder {
+            // With the hub out of reach, only asking for a file tells an outage from an absence.
+            let shards = weight_files(repo.dir())?.into_iter();
+            let mut wanted = shards.filter(|file| repo.is_offline() || repo.files().contains(file));
+            wanted.try_for_each(|file| repo.get(&file).map(drop))?;
+        }
+        let cpu = Cpu::new(path, threads.unwrap_or_else(machine::cores));
+        let weights = Model::load(self.folder.dir(), self.config.clone(), &cpu)?;
+        Ok((cpu, weights))
+    }
+
     fn read(folder: Folder, base: BaseModel, adapter: Option<(PathBuf, AdapterConfig)>) -> Result<Self> {
         folder.fetch(&["config.json"])?;
         let config = Config::load(folder.dir())?;

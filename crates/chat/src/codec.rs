@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use clotho_core::TokenId;
 use serde_json::Value;
-use tokenizers::{Model, OffsetType, PreTokenizer, Tokenizer};
+use tokenizers::{DecoderWrapper, Encoding, Model, OffsetType, PostProcessor, PreTokenizer, Tokenizer};
 
 use crate::ChatError;
 
@@ -82,7 +82,35 @@ impl Codec {
         Ok(texts.map_err(failed)?.join("\u{fffd}"))
     }
 
-    fn quote_text(&self, text: &str) -> String {
+    /// What the token adds to a text, which may be only part of a character.
+    pub fn bytes(&self, id: TokenId) -> Result<Vec<u8>, ChatError> {
+        if let Some(byte) = self.lone_byte(id) {
+            return Ok(vec![byte]);
+        }
+        if let Some(DecoderWrapper::ByteLevel(_)) = self.tokenizer.get_decoder()
+            && let Some(token) = self.tokenizer.id_to_token(id)
+            && let Some(bytes) = token.chars().map(printed_byte).collect()
+        {
+            return Ok(bytes);
+        }
+        // Some decoders take the space off a text's first token.
+        let (once, twice) = (self.decode(&[id])?, self.decode(&[id, id])?);
+        Ok(twice.strip_prefix(&once).unwrap_or(&once).into())
+    }
+
+    /// SentencePiece writes a character that it lacks as bytes, in tokens such as `<0xC3>`.
+    pub fn lone_byte(&self, id: TokenId) -> Option<u8> {
+        let token = self.tokenizer.id_to_token(id)?;
+        u8::from_str_radix(token.strip_prefix("<0x")?.strip_suffix('>')?, 16).ok()
+    }
+
+    /// The first of the tokens that the tokenizer asks to have around every text.
+    pub fn first_added(&self) -> Option<TokenId> {
+        let empty = self.tokenizer.get_post_processor()?.process(Encoding::default(), None, true).ok()?;
+        empty.get_ids().first().copied()
+    }
+
+    pub fn quote_text(&self, text: &str) -> String {
         let mut quoted = String::with_capacity(text.len());
         for (at, c) in text.char_indices() {
             quoted.push(c);
@@ -91,6 +119,15 @@ impl Codec {
             }
         }
         quoted
+    }
+}
+
+/// GPT-2 spells a printable byte as itself, and the others in order from U+0100 on.
+fn printed_byte(c: char) -> Option<u8> {
+    let printable = |byte: &u8| matches!(byte, b'!'..=b'~' | 0xa1..=0xac | 0xae..);
+    match u8::try_from(c) {
+        Ok(byte) => Some(byte).filter(printable),
+        Err(_) => (0..=u8::MAX).filter(|byte| !printable(byte)).nth(c as usize - 0x100),
     }
 }
 

@@ -3,13 +3,17 @@
 
 mod chat;
 mod codec;
+mod detokenizer;
 mod error;
 mod folder;
 pub mod hermes;
 mod policy;
 mod template;
+mod tools;
 
-pub use chat::Chat;
+pub use chat::{Chat, Prompt};
+pub use detokenizer::Detokenizer;
 pub use error::ChatError;
 pub use policy::ChatPolicy;
 pub use template::{Conversation, Template};
+pub use tools::call_opening;

@@ -2,8 +2,7 @@ use clotho_core::{
     Backend, BackendError, Policy, PolicyError, Reply, ReplyRequest, Sample, SampleRequest, StopReason, Trace,
 };
 
-use crate::chat::Prompt;
-use crate::{Chat, Conversation};
+use crate::{Chat, Conversation, Prompt};
 
 /// A backend, spoken to in messages.
 pub struct ChatPolicy<'a> {
@@ -20,7 +19,7 @@ impl<'a> ChatPolicy<'a> {
     fn prompts(&self, requests: &[ReplyRequest<'_>]) -> Result<Vec<Prompt>, PolicyError> {
         let mut prompts = Vec::with_capacity(requests.len());
         for group in requests.chunk_by(|a, b| a.messages == b.messages) {
-            let prompt = self.chat.prepare(&Conversation::prompt(group[0].messages));
+            let prompt = self.chat.prepare(&Conversation::prompt(group[0].messages), "");
             let index = prompts.len();
             let prompt = prompt.map_err(|error| PolicyError::Prompt { index, reason: error.to_string() })?;
             prompts.resize(index + group.len(), prompt);

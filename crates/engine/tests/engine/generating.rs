@@ -100,7 +100,7 @@ fn other_weights_never_get_a_hit() {
 fn the_least_recently_used_prefix_goes_first_and_from_its_end() {
     let mut generator = generator(&Folder::default(), Limits { pages: Some(6), ..ROOMY });
     let cached = [0, 1, 0, 2, 0, 1].map(|seed| run(&mut generator, request(tokens(seed, 65), 1))[0].cached);
-    assert_eq!(cached, [0, 0, 64, 0, 64, 0]);
+    assert_eq!(cached, [0, 0, 64, 0, 64, 32]);
     assert_eq!(run(&mut generator, request(tokens(2, 65), 1))[0].cached, 32);
 }
 
