@@ -13,6 +13,9 @@ pub enum AppError {
     /// The message names the cause and the cure.
     #[error("{0}")]
     Input(String),
+    /// An id that names nothing.
+    #[error("{0}")]
+    Missing(String),
     /// The job failed through no fault in what was asked.
     #[error("{0}")]
     Failed(String),
@@ -37,7 +40,7 @@ impl AppError {
     /// Whether the user must change what they asked for, as opposed to the job having failed.
     pub fn is_input(&self) -> bool {
         match self {
-            Self::Input(_) | Self::Chat(_) => true,
+            Self::Input(_) | Self::Missing(_) | Self::Chat(_) => true,
             Self::Failed(_) | Self::Io { .. } => false,
             Self::Run { cause, .. } => cause.is_input(),
             Self::Engine(error) => error.is_input(),
@@ -45,6 +48,10 @@ impl AppError {
             Self::Hub(error) => error.is_input(),
             Self::Train(error) => matches!(error, TrainError::Prompt(_)),
         }
+    }
+
+    pub fn is_missing(&self) -> bool {
+        matches!(self, Self::Missing(_))
     }
 
     pub(crate) fn io(path: &Path) -> impl FnOnce(io::Error) -> Self {

@@ -26,6 +26,10 @@ impl Home {
         self.0.join("adapters")
     }
 
+    pub fn database(&self) -> PathBuf {
+        self.0.join("clotho.db")
+    }
+
     pub fn config(&self) -> PathBuf {
         self.0.join("config.yaml")
     }

@@ -2,6 +2,7 @@
 //! [`Event`]s as it goes, and returns something that serialises to the command's JSON.
 
 mod adapters;
+mod archive;
 mod config;
 mod doctor;
 mod error;
@@ -14,6 +15,7 @@ pub mod importing;
 pub mod judging;
 mod machine;
 mod models;
+mod recorder;
 mod runs;
 pub mod serving;
 mod settings;
@@ -21,12 +23,15 @@ mod task;
 mod training;
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 pub use adapters::AdapterInfo;
+pub use archive::Archive;
 pub use clotho_core::Interrupt;
+use clotho_core::Redactor;
 pub use clotho_envs::Rule;
 use clotho_remote::Hub;
+pub use clotho_store::{Added, Agreement, Facets, Feedback, Filter, Forgotten, Listing, Pair, Rated};
 pub use clotho_train::{Metrics, Score};
 pub use config::Overrides;
 pub use doctor::{Check, Finding};
@@ -34,6 +39,7 @@ pub use error::AppError;
 pub use evaluation::{Evaluation, Example};
 pub use event::Event;
 use home::Home;
+pub use recorder::{Health, Recorder};
 pub use runs::{RunDetail, RunInfo, Status};
 pub use training::Trained;
 
@@ -42,13 +48,14 @@ type Result<T, E = AppError> = std::result::Result<T, E>;
 pub struct App {
     home: Home,
     keys: HashMap<String, String>,
+    redactor: OnceLock<Arc<Redactor>>,
     hub: Hub,
     interrupt: Interrupt,
     observer: Arc<dyn Fn(Event<'_>) + Send + Sync>,
 }
 
 impl App {
-    /// Finds the user's home and keys. Nothing is created until a command has something to store.
+    /// Finds the user's home and keys. Nothing is created until a command needs it.
     pub fn open(interrupt: Interrupt, observer: impl Fn(Event<'_>) + Send + Sync + 'static) -> Result<Self> {
         let (home, observer) = (Home::locate()?, Arc::new(observer));
         let keys = home.keys();
@@ -58,7 +65,7 @@ impl App {
             .on_progress(move |it| {
                 downloads(Event::Downloading { file: &it.file, done: it.done, total: it.total })
             });
-        Ok(Self { home, keys, hub, interrupt, observer })
+        Ok(Self { home, keys, redactor: OnceLock::new(), hub, interrupt, observer })
     }
 
     /// From the environment, or else from a `.env` file.

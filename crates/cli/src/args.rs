@@ -17,13 +17,17 @@ pub struct Cli {
     pub command: Command,
     /// Print the result as one JSON document
     #[arg(long, global = true, help_heading = "Output")]
-    json: bool,
+    pub json: bool,
 }
 
 #[derive(Subcommand)]
 pub enum Command {
     Serve(Box<crate::serve::Serve>),
     Import(Box<crate::import::Import>),
+    List(Box<crate::trajectories::List>),
+    Show(crate::trajectories::Show),
+    Rate(crate::trajectories::Rate),
+    Forget(crate::trajectories::Forget),
     Export(Box<crate::export::Export>),
     Judge(Box<crate::judge::Judge>),
     /// Train a LoRA adapter

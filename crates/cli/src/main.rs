@@ -4,11 +4,13 @@
 mod args;
 mod chart;
 mod export;
+mod filter;
 mod import;
 mod judge;
 mod progress;
 mod report;
 mod serve;
+mod trajectories;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -39,7 +41,7 @@ fn main() -> ExitCode {
     let output = match Cli::try_parse_from(words) {
         Ok(cli) => {
             let progress = Arc::new(Progress::default());
-            let outcome = run(cli.command, Arc::clone(&progress));
+            let outcome = run(cli, Arc::clone(&progress));
             progress.clear();
             outcome.unwrap_or_else(|error| failure(&error))
         }
@@ -63,7 +65,7 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(command: Command, progress: Arc<Progress>) -> Result<Output, AppError> {
+fn run(Cli { command, json }: Cli, progress: Arc<Progress>) -> Result<Output, AppError> {
     let app =
         Arc::new(App::open(catch_interrupts(Arc::clone(&progress)), move |event| progress.show(event))?);
     Ok(match command {
@@ -90,6 +92,10 @@ fn run(command: Command, progress: Arc<Progress>) -> Result<Output, AppError> {
         Command::Import(command) => command.run(&app)?,
         Command::Export(command) => command.run(&app)?,
         Command::Judge(command) => command.run(&app)?,
+        Command::List(command) => command.run(&app, json)?,
+        Command::Show(command) => command.run(&app)?,
+        Command::Rate(command) => command.run(&app)?,
+        Command::Forget(command) => command.run(&app)?,
         Command::Doctor => {
             let checks = app.doctor();
             let ok = checks.iter().all(|check| check.status != Finding::Failed);

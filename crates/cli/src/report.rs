@@ -55,6 +55,9 @@ pub fn status(RunDetail { run, metrics, .. }: &RunDetail) -> String {
 }
 
 pub fn runs(runs: &[RunInfo]) -> String {
+    if runs.is_empty() {
+        return "No runs yet. Make one with `clotho train grpo tickets`.\n".into();
+    }
     let row = |run: &RunInfo| {
         let step = format!("{}/{}", run.step, run.planned_steps);
         [
@@ -69,6 +72,9 @@ pub fn runs(runs: &[RunInfo]) -> String {
 }
 
 pub fn adapters(adapters: &[AdapterInfo]) -> String {
+    if adapters.is_empty() {
+        return "No adapters yet. Make one with `clotho train grpo tickets`.\n".into();
+    }
     let row = |adapter: &AdapterInfo| {
         let gain = adapter.origin.as_ref().map(|origin| gain(origin.before, origin.after));
         [
@@ -138,7 +144,16 @@ pub fn step(metrics: &Metrics) -> String {
 
 /// Text from a file or a model must not steer the terminal.
 pub fn printable(text: &str) -> String {
-    text.replace(|c: char| c.is_control() && c != '\n', "\u{fffd}")
+    text.replace("\r\n", "\n").replace(|c: char| c.is_control() && !matches!(c, '\n' | '\t'), "\u{fffd}")
+}
+
+/// `1 row`, `2 rows`, `2 trajectories`.
+pub fn count(n: usize, noun: &str) -> String {
+    match (n, noun.strip_suffix('y')) {
+        (1, _) => format!("1 {noun}"),
+        (_, Some(stem)) => format!("{n} {stem}ies"),
+        (_, None) => format!("{n} {noun}s"),
+    }
 }
 
 fn example<'a>(item: &Example, replies: impl Iterator<Item = (&'a str, &'a Example)>) -> String {
@@ -163,18 +178,15 @@ fn gain(before: Option<Score>, after: Option<Score>) -> String {
 }
 
 /// Lines of a name and a value, leaving out those without one.
-fn fields<const N: usize>(fields: [(&str, Option<String>); N]) -> String {
+pub fn fields<const N: usize>(fields: [(&str, Option<String>); N]) -> String {
     let width = fields.iter().map(|(name, _)| name.len()).max().unwrap_or_default();
     let line =
         |(name, value): (&str, Option<String>)| Some(format!("{:width$}  {}\n", style(name).bold(), value?));
     fields.into_iter().filter_map(line).collect()
 }
 
-fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+pub fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
     let rows = Vec::from_iter([header.map(|name| style(name).bold().to_string())].into_iter().chain(rows));
-    if rows.len() == 1 {
-        return format!("No {}s yet. Make one with `clotho train grpo tickets`.\n", header[0]);
-    }
     let widths: [usize; N] =
         std::array::from_fn(|col| rows.iter().fold(0, |most, row| measure_text_width(&row[col]).max(most)));
     let line = |row: &[String; N]| {

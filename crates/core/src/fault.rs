@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Finish, Message, Role, Turn};
+use crate::{Finish, Message, Outcome, Role};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -23,7 +23,7 @@ pub enum Fault {
 }
 
 impl Fault {
-    pub(crate) fn of_turn(Turn { reply, outcome, .. }: &Turn) -> impl Iterator<Item = Self> {
+    pub fn of_reply(reply: &Message, outcome: &Outcome) -> impl Iterator<Item = Self> {
         let ending = match outcome.finish_reason {
             Some(Finish::Error) => Some(Self::Error),
             Some(Finish::Cancelled) => Some(Self::Cancelled),
@@ -36,7 +36,7 @@ impl Fault {
     }
 
     /// Pairs the calls of one reply with the messages that follow it.
-    pub(crate) fn of_results(reply: Option<&Message>, after: &[Message]) -> impl Iterator<Item = Self> {
+    pub fn of_results(reply: Option<&Message>, after: &[Message]) -> impl Iterator<Item = Self> {
         let mut waiting = Vec::from_iter(reply.iter().flat_map(|reply| &reply.tool_calls));
         let mut orphan = false;
         for result in after.iter().filter(|message| message.role == Role::Tool) {

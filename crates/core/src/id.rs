@@ -16,15 +16,21 @@ pub struct TurnId(pub i64);
 
 impl TurnId {
     /// The time in milliseconds, then 21 random bits that keep processes apart. Within one process,
-    /// each id is larger than the last.
+    /// each id is larger than the last. It is odd.
     pub fn fresh() -> Self {
         static LAST: AtomicI64 = AtomicI64::new(0);
         let noise = getrandom::u32().unwrap_or_else(|_| std::process::id()) & 0x1f_ffff;
-        let drawn = jiff::Timestamp::now().as_millisecond() << 21 | i64::from(noise);
-        let next = |last: i64| drawn.max(last + 1);
+        let drawn = jiff::Timestamp::now().as_millisecond() << 21 | i64::from(noise) | 1;
+        let next = |last: i64| drawn.max(last + 2);
         let (Ok(last) | Err(last)) =
             LAST.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |last| Some(next(last)));
         Self(next(last))
+    }
+
+    /// For a turn that no client was told of. It is even, so that the thousands that an import makes
+    /// each second cannot take the id of a reply that is still on its way.
+    pub fn unseen() -> Self {
+        Self(Self::fresh().0 + 1)
     }
 }
 

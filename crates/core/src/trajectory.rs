@@ -114,7 +114,9 @@ impl Trajectory {
         let mut faults = BTreeSet::new();
         let mut previous = None;
         for turn in turns {
-            faults.extend(Fault::of_results(previous, &turn.input).chain(Fault::of_turn(turn)));
+            faults.extend(
+                Fault::of_results(previous, &turn.input).chain(Fault::of_reply(&turn.reply, &turn.outcome)),
+            );
             previous = Some(&turn.reply);
         }
         faults.extend(Fault::of_results(previous, tail));

@@ -1,0 +1,269 @@
+//! Adding whole conversations, of which the store may already hold all or a part.
+
+use std::collections::HashMap;
+
+use clotho_core::{Entry, Message, Outcome, Rater, Role, Scope, TrajectoryId, Transcript, TurnId};
+use jiff::Timestamp;
+use rusqlite::Connection;
+
+use crate::likeness::{self, Digest, Line, Step};
+use crate::ratings::{self, Feedback};
+use crate::sql::Sql;
+use crate::texts::{self, Setting};
+use crate::thread::{self, CallIds};
+use crate::turns::{Draft, Node};
+use crate::{Result, Store, pairs, search, trajectories};
+
+/// The name that labels from files are given under.
+const IMPORT: &str = "import";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Added {
+    New(TrajectoryId),
+    /// It gained turns, branches or labels.
+    Grown(TrajectoryId),
+    Known(TrajectoryId),
+    Forgotten,
+}
+
+/// What to do with a conversation that was once forgotten.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Forgotten {
+    Restore,
+    Skip,
+}
+
+impl Store {
+    /// Commits them all, or none.
+    pub fn add(&mut self, transcripts: Vec<Transcript>, forgotten: Forgotten) -> Result<Vec<Added>> {
+        self.write(|db| transcripts.into_iter().map(|it| add(db, it, forgotten)).collect())
+    }
+}
+
+fn add(db: &Connection, transcript: Transcript, forgotten: Forgotten) -> Result<Added> {
+    let Transcript { origin, source, title, tags, tools, entries, abandoned, verdict, rejected } = transcript;
+    let script = Script::from(entries);
+    let line = Line::of(&script.messages);
+    let name = origin.as_deref().map_or_else(|| line.digest(), likeness::digest);
+    let host = find_host(db, &line, name, origin.is_some())?;
+    let buried = || db.value::<bool>("SELECT 1 FROM forgotten WHERE name = ? LIMIT 1", [name]);
+    if host.is_none() && forgotten == Forgotten::Skip && buried()?.is_some() {
+        return Ok(Added::Forgotten);
+    }
+    let id = host.map_or_else(|| trajectories::create(db, &source, &line.title(), script.started), Ok)?;
+    if origin.is_some() || host.is_none() {
+        db.run("UPDATE trajectories SET name = ?, origin = ? WHERE id = ?", (name, &origin, id.0))?;
+    }
+
+    // What was recorded is what the model saw, so a file only fills the gaps.
+    let state = trajectories::state(db, id)?;
+    let system = line.system.as_deref().filter(|_| state.setting.system.is_none());
+    let given = Setting::put(db, system, tools.as_ref().filter(|_| state.setting.tools.is_none()))?;
+    let setting =
+        Setting { system: given.system.or(state.setting.system), tools: given.tools.or(state.setting.tools) };
+
+    let mut tree = Tree::load(db, id, state.head, setting)?;
+    let mut rewound = Vec::new();
+    for entries in abandoned {
+        let script = Script::from(entries);
+        rewound.extend(tree.graft(&Line::of(&script.messages), &script)?);
+    }
+    let path = tree.graft(&line, &script)?;
+    let (end, head) = (path.last(), state.head.map(|head| &tree.nodes[&head]));
+    let moves = match head {
+        None => end.is_some() || line.tail.len() > state.tail_length,
+        Some(head) if end == Some(&head.id) => line.tail.len() > state.tail_length,
+        Some(head) => {
+            let undone = rewound.contains(&head.id);
+            let is_newer = script.dated.is_none_or(|dated| dated >= head.at);
+            path.contains(&head.id) || undone || is_newer && end.is_some_and(|end| tree.added.contains(end))
+        }
+    };
+    if moves {
+        let end = end.map(|end| &tree.nodes[end]);
+        let tail = CallIds::between(db, end, line.steps.last())?.restore(line.tail);
+        trajectories::end_at(db, id, (end, &tail), setting, script.updated)?;
+    } else if setting != state.setting {
+        let fill = "UPDATE trajectories SET system = ?, tools = ? WHERE id = ?";
+        db.run(fill, (setting.system, setting.tools, id.0))?;
+    }
+
+    let mut labelled = false;
+    if let (Some(rating), Some(end)) = (verdict, end) {
+        let rater = Rater::Person(IMPORT.into());
+        let label = Feedback { id: end.to_string(), rating, note: None, correction: None, rater };
+        labelled |= ratings::label(db, id, *end, Scope::Turn, label)?;
+    }
+    if let Some(script) = rejected.map(Script::from) {
+        let worse = tree.graft(&Line::of(&script.messages), &script)?;
+        if let Some((chosen, rejected)) =
+            path.iter().zip(&worse).find(|(chosen, rejected)| chosen != rejected)
+        {
+            labelled |= pairs::prefer(db, id, *chosen, *rejected, &Rater::Person(IMPORT.into()))?;
+        }
+    }
+    let retitle = "UPDATE trajectories SET title = ?1 WHERE id = ?2 AND title != ?1";
+    if title.is_some() && db.run(retitle, (&title, id.0))? > 0 {
+        search::defer(db, id, &[], title.as_deref())?;
+    }
+    trajectories::tag(db, id, &tags)?;
+    Ok(match host {
+        None => Added::New(id),
+        Some(_) if moves || labelled || !tree.added.is_empty() => Added::Grown(id),
+        Some(_) => Added::Known(id),
+    })
+}
+
+/// The trajectory that holds this conversation: by name, or else as `serve` recorded it.
+fn find_host(db: &Connection, line: &Line, name: Digest, has_origin: bool) -> Result<Option<TrajectoryId>> {
+    let named: Option<(i64, bool)> =
+        db.row("SELECT id, head NOT NULL FROM trajectories WHERE name = ?", [name])?;
+    if let Some((id, true)) = named {
+        return Ok(Some(TrajectoryId(id)));
+    }
+    let recorded = if has_origin { find_recorded(db, line)? } else { find_equal(db, line)? };
+    if let (Some((stub, _)), Some(_)) = (named, recorded) {
+        // Its first message was imported while the reply was still on its way through the proxy.
+        search::remove(db, TrajectoryId(stub))?;
+        db.run("DELETE FROM trajectories WHERE id = ?", [stub])?;
+    }
+    Ok(recorded.or(named.map(|(id, _)| TrajectoryId(id))))
+}
+
+/// An agent's own log may spell the system prompt differently, and may go on where the proxy left off.
+fn find_recorded(db: &Connection, line: &Line) -> Result<Option<TrajectoryId>> {
+    let fits = |it: &thread::Anchor| {
+        it.node.served && !it.has_origin && (it.is_head || it.known == line.steps.len())
+    };
+    if let Some(anchor) = thread::find_anchor(db, line, 0, fits)? {
+        return Ok(Some(anchor.node.trajectory));
+    }
+    for failure in Node::select(db, "context = ? AND served ORDER BY id DESC LIMIT 16", [line.end])? {
+        let state = trajectories::state(db, failure.trajectory)?;
+        if failure.outcome.failed() && state.head == Some(failure.id) && !state.has_origin {
+            return Ok(Some(failure.trajectory));
+        }
+    }
+    Ok(None)
+}
+
+/// A row with no name must be there whole, under the same system prompt if it has one. Rows that were
+/// imported like it are known by their digest, so that one may be the start of another.
+fn find_equal(db: &Connection, line: &Line) -> Result<Option<TrajectoryId>> {
+    let system = line.system.as_deref().map(|system| texts::find(db, system)).transpose()?;
+    let fits = |it: &thread::Anchor| {
+        let same_system =
+            system.is_none_or(|id| id.is_some() && [it.node.setting.system, it.system].contains(&id));
+        (it.node.served || it.has_origin) && same_system
+    };
+    let anchor = thread::find_anchor(db, line, line.steps.len().saturating_sub(1), fits)?;
+    Ok(anchor.map(|anchor| anchor.node.trajectory))
+}
+
+/// Entries, with their messages apart from what is known about them.
+struct Script {
+    messages: Vec<Message>,
+    /// For each reply.
+    facts: Vec<(Timestamp, Outcome)>,
+    started: Timestamp,
+    updated: Timestamp,
+    /// The last time that the file itself gives.
+    dated: Option<Timestamp>,
+}
+
+impl From<Vec<Entry>> for Script {
+    fn from(entries: Vec<Entry>) -> Self {
+        let dated = entries.iter().filter_map(|entry| entry.at).max();
+        let started = entries.iter().find_map(|entry| entry.at).unwrap_or_else(Timestamp::now);
+        let (mut messages, mut facts, mut at) = (Vec::new(), Vec::new(), started);
+        for entry in entries {
+            at = entry.at.unwrap_or(at);
+            if entry.message.role == Role::Assistant {
+                facts.push((at, entry.outcome));
+            }
+            messages.push(entry.message);
+        }
+        Self { messages, facts, started, updated: dated.unwrap_or(started), dated }
+    }
+}
+
+/// One trajectory's turns, for laying lines over.
+struct Tree<'a> {
+    db: &'a Connection,
+    id: TrajectoryId,
+    setting: Setting,
+    nodes: HashMap<TurnId, Node>,
+    children: HashMap<Option<TurnId>, Vec<TurnId>>,
+    /// The line that its user saw, before this import.
+    seen: Vec<TurnId>,
+    added: Vec<TurnId>,
+}
+
+impl<'a> Tree<'a> {
+    fn load(db: &'a Connection, id: TrajectoryId, head: Option<TurnId>, setting: Setting) -> Result<Self> {
+        let (nodes, children) = Default::default();
+        let mut tree = Self { db, id, setting, nodes, children, seen: Vec::new(), added: Vec::new() };
+        Node::select(db, "trajectory = ?", [id.0])?.into_iter().for_each(|node| tree.hold(node));
+        tree.seen = std::iter::successors(head, |id| tree.nodes.get(id)?.parent).collect();
+        tree.seen.reverse();
+        Ok(tree)
+    }
+
+    fn hold(&mut self, node: Node) {
+        self.children.entry(node.parent).or_default().push(node.id);
+        self.nodes.insert(node.id, node);
+    }
+
+    /// Follows the line as far as it is there, adds the rest, and returns its turns.
+    fn graft(&mut self, line: &Line, script: &Script) -> Result<Vec<TurnId>> {
+        let mut path = Vec::<TurnId>::new();
+        for (index, (step, (at, outcome))) in line.steps.iter().zip(&script.facts).enumerate() {
+            if let Some(known) = self.find(path.last().copied(), step)? {
+                path.push(known);
+                continue;
+            }
+            let parent = path.last().map(|parent| &self.nodes[parent]);
+            let input = &CallIds::between(self.db, parent, line.steps[..index].last())?.restore(step.input);
+            let draft = Draft {
+                served: None,
+                step: Step { input, ..*step },
+                setting: self.setting,
+                at: *at,
+                outcome,
+            };
+            let node = Node::add(self.db, self.id, parent, draft)?;
+            path.push(node.id);
+            self.added.push(node.id);
+            self.hold(node);
+        }
+        Ok(path)
+    }
+
+    /// A recorded turn is known by its reply alone. Any turn may lie further down the line, because
+    /// an agent's log leaves out what it has summarised, and some of what it sent.
+    fn find(&self, parent: Option<TurnId>, step: &Step) -> Result<Option<TurnId>> {
+        let alike = |id: &TurnId| Some(&self.nodes[id]).filter(|node| node.likeness == step.likeness);
+        let mut children = Vec::from_iter(self.children.get(&parent).into_iter().flatten().filter_map(alike));
+        children.sort_by_key(|child| (child.context != step.context, !self.seen.contains(&child.id)));
+        for child in children {
+            if child.served || child.context == step.context && self.thought_alike(child, step)? {
+                return Ok(Some(child.id));
+            }
+        }
+        let further = self.seen.iter().skip_while(|id| self.nodes[id].parent != parent);
+        let question = step.input.last().filter(|message| message.role == Role::User).map(likeness::of);
+        for node in further.filter_map(alike) {
+            let asked = node.input.last().map(|id| texts::message(self.db, *id)).transpose()?;
+            if node.served || question.is_none() || asked.as_ref().map(likeness::of) == question {
+                return Ok(Some(node.id));
+            }
+        }
+        Ok(None)
+    }
+
+    fn thought_alike(&self, node: &Node, step: &Step) -> Result<bool> {
+        let stored = texts::message(self.db, node.reply)?;
+        let thoughts = likeness::thinking(&stored).zip(likeness::thinking(step.reply));
+        Ok(thoughts.is_none_or(|(ours, theirs)| ours == theirs))
+    }
+}
