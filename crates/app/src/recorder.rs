@@ -65,7 +65,9 @@ impl Recorder {
     /// Calls `done`, on another thread, once the exchange is committed or has failed to be.
     pub fn record(&self, exchange: Exchange, done: impl FnOnce(Result<(), String>) + Send + 'static) {
         let job = Job { exchange, at: Timestamp::now(), done: Box::new(done) };
-        if let Some(Err(unsent)) = self.writer.as_ref().map(|(jobs, _)| jobs.send(job)) {
+        if let Some((jobs, _)) = &self.writer
+            && let Err(unsent) = jobs.send(job)
+        {
             let why = "the recorder has stopped; restart `clotho serve`".to_owned();
             let mut health = lock(&self.health);
             (health.failed, health.error) = (health.failed + 1, Some(why.clone()));

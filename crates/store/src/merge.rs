@@ -254,7 +254,8 @@ impl<'a> Tree<'a> {
         let question = step.input.last().filter(|message| message.role == Role::User).map(likeness::of);
         for node in further.filter_map(alike) {
             let asked = node.input.last().map(|id| texts::message(self.db, *id)).transpose()?;
-            if node.served || question.is_none() || asked.as_ref().map(likeness::of) == question {
+            let same_question = question.is_none() || asked.as_ref().map(likeness::of) == question;
+            if node.served || same_question && self.thought_alike(node, step)? {
                 return Ok(Some(node.id));
             }
         }

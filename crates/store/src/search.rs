@@ -35,7 +35,7 @@ pub(crate) fn defer(db: &Connection, id: TrajectoryId, texts: &[TextId], title: 
 }
 
 fn index(db: &Connection) -> Result<()> {
-    let pending: Vec<(i64, i64, Json<Vec<TextId>>, Option<String>)> =
+    let pending: Vec<(_, _, Json<Vec<_>>, Option<String>)> =
         db.rows("SELECT * FROM unindexed ORDER BY id LIMIT ?", [BATCH.0])?;
     let (mut documents, mut bytes, mut done) = (BTreeMap::<i64, String>::new(), 0, 0);
     for (id, trajectory, Json(ids), title) in pending {

@@ -65,8 +65,7 @@ fn record(db: &Connection, exchange: &Exchange, at: Timestamp) -> Result<()> {
     let known = anchor.as_ref().map_or(0, |anchor| anchor.known);
     let context = line.steps.get(known).map_or(line.end, |step| step.context);
     let Place { trajectory, mut parent, known } = match (retried(db, context, setting, at)?, anchor) {
-        // A trajectory that ends at the anchor has the better claim only if it is the more recent.
-        (Some(first), anchor) if anchor.as_ref().is_none_or(|it| !it.is_head || it.node.id < first.id) => {
+        (Some(first), anchor) if !anchor.as_ref().is_some_and(|anchor| anchor.outranks(&first)) => {
             Place { trajectory: first.trajectory, parent: Node::get(db, first.parent)?, known }
         }
         (_, Some(anchor)) if anchor.can_go_on() => anchor.go_on(db, create)?,
@@ -154,8 +153,11 @@ fn recognise(db: &Connection, step: &Step, before: Option<&Step>) -> Result<Vec<
             let (ours, theirs) = (ours.content.trim(), theirs.content.trim());
             !ours.is_empty() && !theirs.is_empty() && (ours.contains(theirs) || theirs.contains(ours))
         });
+        // An agent may leave out an empty reply, and the nudge that it sent after it.
         let parent = Node::get(db, node.parent)?;
-        let same_parent = parent.zip(before).is_some_and(|(ours, theirs)| ours.likeness == theirs.likeness);
+        let earlier = [Node::get(db, parent.as_ref().and_then(|it| it.parent))?, parent];
+        let same_parent =
+            earlier.iter().flatten().any(|ours| before.is_some_and(|it| it.likeness == ours.likeness));
         let distinctive = step.reply.content.len() >= DISTINCTIVE;
         signs.push((
             [same_calls, same_question, same_parent, distinctive].iter().filter(|it| **it).count(),
@@ -178,6 +180,11 @@ impl Anchor {
     /// share, unless it ends an imported one that is now being resumed.
     fn can_go_on(&self) -> bool {
         self.node.served || self.is_head && self.has_origin
+    }
+
+    /// A request can look both like the next of one conversation and like the last of another again.
+    fn outranks(&self, retried: &Node) -> bool {
+        self.is_head && !retried.outcome.failed() && retried.at.duration_since(self.node.at) < RETRY_WINDOW
     }
 
     fn go_on(self, db: &Connection, create: impl FnOnce() -> Result<TrajectoryId>) -> Result<Place> {
