@@ -1,5 +1,6 @@
 //! Clients of other services, with one policy for trying again.
 
+pub mod dialect;
 pub mod endpoint;
 mod hub;
 #[cfg(any(test, feature = "mock"))]
