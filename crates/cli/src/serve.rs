@@ -8,7 +8,7 @@ use clotho_app::{App, AppError, Event, Overrides};
 use clotho_server::{Server, Status};
 use serde::Serialize;
 
-use crate::{Output, args, output};
+use crate::{Output, args, output, report};
 
 /// Record an agent through a proxy or a local model, and rate its work in a web page
 #[derive(Args, Serialize)]
@@ -62,7 +62,7 @@ impl Serve {
         let overrides = Overrides { config: self.config.clone(), ..args::flags(&self) };
         let server = Server::open(app, app.section("serve", &overrides)?)?;
         greeting(&server).iter().for_each(|line| app.tell(Event::Notice(line)));
-        Ok(output(&server.run()?, |_| String::new()))
+        Ok(output(&server.run()?, farewell))
     }
 }
 
@@ -80,4 +80,13 @@ fn greeting(server: &Server) -> Vec<String> {
     }
     lines.push(format!("Read and rate at {url}/"));
     lines
+}
+
+fn farewell(Status { recording, .. }: &Status) -> String {
+    let lost = if recording.failed > 0 {
+        format!(", and failed to record {}", recording.failed)
+    } else {
+        String::new()
+    };
+    format!("Recorded {}{lost}.\n", report::count(recording.recorded as usize, "request"))
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use axum::extract::{Request, State};
 use axum::http::header::HOST;
+use axum::http::request::Parts;
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode};
 use axum::middleware::Next;
@@ -136,12 +137,13 @@ fn check_site(request: &Request) -> Result<(), ApiError> {
     ))
 }
 
-/// The keys among a request's headers.
-pub(crate) fn credentials(headers: &HeaderMap) -> impl Iterator<Item = &str> {
-    let endings = ["authorization", "key", "token", "secret"];
-    let secret =
-        headers.iter().filter(move |(name, _)| endings.iter().any(|end| name.as_str().ends_with(end)));
-    secret.map(|(_, value)| key_in(value)).filter(|key| !key.is_empty())
+/// The keys among a request's headers and in its query.
+pub(crate) fn credentials(head: &Parts) -> impl Iterator<Item = &str> {
+    let headers = head.headers.iter().map(|(name, value)| (name.as_str(), key_in(value)));
+    let query = head.uri.query().unwrap_or_default().split('&').filter_map(|pair| pair.split_once('='));
+    let is_secret =
+        |name: &str| ["authorization", "key", "token", "secret"].iter().any(|end| name.ends_with(end));
+    headers.chain(query).filter_map(move |(name, key)| is_secret(name).then_some(key))
 }
 
 /// Without a scheme, such as `Bearer`.

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use axum::Json;
 use axum::extract::State;
 use axum::http::Method;
+use clotho_app::Health;
 use serde::Serialize;
 
 use crate::proxy::Proxy;
@@ -20,6 +21,7 @@ pub struct Status {
     version: &'static str,
     pub upstream: Option<String>,
     pub model: Option<String>,
+    pub recording: Health,
     unrecorded: Vec<Count>,
 }
 
@@ -32,11 +34,13 @@ struct Count {
 impl Status {
     pub(crate) fn of(proxy: &Proxy) -> Self {
         let routes = proxy.unrecorded.0.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let recording = proxy.recorder.health();
         Self {
-            status: "ok",
+            status: if recording.failed == 0 { "ok" } else { "degraded" },
             version: env!("CARGO_PKG_VERSION"),
             upstream: proxy.upstream.as_ref().map(|upstream| upstream.url().to_owned()),
             model: proxy.model.clone(),
+            recording,
             unrecorded: routes.into_iter().map(|(route, count)| Count { route, count }).collect(),
         }
     }
@@ -51,11 +55,14 @@ pub(crate) async fn report(State(proxy): State<Arc<Proxy>>) -> Json<Status> {
 pub(crate) struct Unrecorded(Mutex<BTreeMap<String, u64>>);
 
 impl Unrecorded {
-    pub fn count(&self, method: &Method, path: &str) {
+    /// Returns the count so far.
+    pub fn count(&self, method: &Method, path: &str) -> u64 {
         let route = format!("{method} {}", &path[..path.floor_char_boundary(LONGEST_PATH)]);
         let mut routes = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let has_room = routes.len() < MOST_ROUTES || routes.contains_key(&route);
-        *routes.entry(if has_room { route } else { "other routes".into() }).or_default() += 1;
+        let count = routes.entry(if has_room { route } else { "other routes".into() }).or_default();
+        *count += 1;
+        *count
     }
 }
 
@@ -67,7 +74,7 @@ mod tests {
     fn endless_routes_take_bounded_room_and_all_are_counted() {
         let unrecorded = Unrecorded::default();
         (0..1000)
-            .for_each(|id| unrecorded.count(&Method::GET, &format!("/v1/files/{id}/{}", "é".repeat(id))));
+            .for_each(|id| _ = unrecorded.count(&Method::GET, &format!("/v1/files/{id}/{}", "é".repeat(id))));
         let routes = unrecorded.0.into_inner().unwrap();
         assert_eq!((routes.len(), routes.values().sum()), (MOST_ROUTES + 1, 1000));
         assert!(routes.keys().all(|route| route.len() <= LONGEST_PATH + 4));

@@ -1,6 +1,7 @@
 //! HTTP: the proxy, the local endpoint and the page.
 
 pub mod error;
+mod feedback;
 mod guard;
 mod health;
 pub mod local;

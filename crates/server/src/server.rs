@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::routing::get;
+use axum::routing::{get, post};
 use axum::serve::ListenerExt;
 use axum::{Router, middleware};
 use clotho_app::{App, AppError, Interrupt};
@@ -16,7 +16,7 @@ use crate::health::{self, Status};
 use crate::local::Local;
 use crate::proxy::{self, Proxy};
 use crate::upstream::Upstream;
-use crate::{Settings, page};
+use crate::{Settings, feedback, page};
 
 /// How long replies under way may go on after Ctrl-C. Those that outlast it are recorded as cancelled.
 const DRAIN: Duration = Duration::from_secs(3);
@@ -37,11 +37,14 @@ impl Server {
         let upstream = settings.upstream.map(|url| Upstream::new(&url, wanted)).transpose()?;
         let listener = TcpListener::bind(wanted).map_err(|error| cannot_listen(wanted, &error))?;
         let address = listener.local_addr().map_err(|error| cannot_listen(wanted, &error))?;
+        let recorder = app.recorder()?;
         let proxy = Proxy {
             app: Arc::clone(app),
             local: Local::open(app, &options)?,
             model: options.model,
             upstream,
+            token: guard.token().map(str::to_owned),
+            recorder,
             unrecorded: Default::default(),
         };
         Ok(Self { app: Arc::clone(app), listener, address, guard: guard.into(), proxy: proxy.into() })
@@ -76,6 +79,7 @@ impl Server {
     fn router(&self) -> Router {
         let routes = Router::new()
             .route("/health", get(health::report))
+            .route("/v1/feedback", post(feedback::rate).with_state(Arc::clone(&self.app)))
             .fallback(proxy::answer)
             .with_state(Arc::clone(&self.proxy))
             .merge(page::routes(Arc::clone(&self.app)));
