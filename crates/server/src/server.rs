@@ -5,12 +5,14 @@ use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::http::{Method, StatusCode};
 use axum::routing::{get, post};
 use axum::serve::ListenerExt;
 use axum::{Router, middleware};
 use clotho_app::{App, AppError, Interrupt};
 use tokio::runtime::Runtime;
 
+use crate::error::ApiError;
 use crate::guard::{self, Guard};
 use crate::health::{self, Status};
 use crate::local::Local;
@@ -82,11 +84,19 @@ impl Server {
             .route("/v1/feedback", post(feedback::rate).with_state(Arc::clone(&self.app)))
             .fallback(proxy::answer)
             .with_state(Arc::clone(&self.proxy))
-            .merge(page::routes(Arc::clone(&self.app)));
+            .merge(page::routes(Arc::clone(&self.app)))
+            .method_not_allowed_fallback(wrong_method);
         // The guard stands outside the routes, since it takes the token off the path.
         let guard = middleware::from_fn_with_state(Arc::clone(&self.guard), guard::admit);
         Router::new().fallback_service(routes).layer(guard)
     }
+}
+
+async fn wrong_method(method: Method) -> ApiError {
+    ApiError::new(
+        StatusCode::METHOD_NOT_ALLOWED,
+        format!("this route takes no {method}; see the Allow header"),
+    )
 }
 
 async fn serve(listener: TcpListener, router: Router, interrupt: &Interrupt) -> io::Result<()> {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use clotho_core::{Finish, Message, Outcome, Role, Tools, Usage, openai};
 use serde_json::{Value, json};
 
-use super::json::{self, items};
+use super::json;
 use super::stream::{Fold, Stage};
 use super::{Choice, Fields, add_reasoning, role_of, system_prompt, tool_result};
 

@@ -69,12 +69,16 @@ impl Served {
         _ = self.child.wait();
     }
 
+    pub fn signal(&self, name: &str) {
+        let kill = format!("kill -{name} {}", self.child.id());
+        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+    }
+
     /// Sends SIGTERM, and waits. The JSON is null unless it was started with `--json`.
     pub fn stop(mut self) -> Outcome {
-        assert!(
-            Command::new("sh").args(["-c", &format!("kill {}", self.child.id())]).status().unwrap().success()
-        );
-        let json = serde_json::from_reader(self.child.stdout.take().unwrap()).unwrap_or_default();
+        self.signal("TERM");
+        let stdout = std::io::read_to_string(self.child.stdout.take().unwrap()).unwrap();
+        let json = serde_json::from_str(&stdout).unwrap_or_default();
         let status = self.child.wait().unwrap().code().unwrap();
         Outcome { status, json, stderr: self.stderr.take().unwrap().join().unwrap() }
     }
