@@ -3,11 +3,10 @@
 use std::collections::BTreeMap;
 
 use clotho_core::{Finish, Message, Outcome, Role, Tools, Usage, openai};
-use serde_json::{Value, json};
+use serde_json::{Map, Value};
 
-use super::json;
 use super::stream::{Fold, Stage};
-use super::{Choice, Fields, add_reasoning, role_of, system_prompt, tool_result};
+use super::{Choice, Fields, add_reasoning, json, role_of, system_prompt, tool_result};
 
 pub fn read_request(fields: &Fields) -> Result<(Vec<Message>, Option<Tools>), String> {
     let mut messages = Vec::from_iter(system_prompt(&fields.system));
@@ -85,7 +84,7 @@ impl Fold for Events {
             }
             "content_block_start" => _ = self.blocks.insert(index, event["content_block"].clone()),
             "content_block_delta" => {
-                let block = self.blocks.entry(index).or_insert_with(|| json!({}));
+                let block = self.blocks.entry(index).or_insert_with(|| Map::new().into());
                 json::append(block, "text", &delta["text"]);
                 json::append(block, "thinking", &delta["thinking"]);
                 // The text of the input takes the place of the empty object that opened the block.

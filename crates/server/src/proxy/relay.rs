@@ -17,7 +17,7 @@ use super::recording::Recording;
 use crate::error::ApiError;
 use crate::upstream::root_cause;
 
-const TURN: &str = "x-clotho-turn";
+const TURN: HeaderName = HeaderName::from_static("x-clotho-turn");
 
 /// How long a finished reply waits for its usage and terminal event, which some servers never send.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -29,11 +29,12 @@ pub async fn recorded(reply: Response, recording: Recording) -> Response {
     } else {
         whole(reply, recording).await
     };
+    // Named even if the commit failed, since the recorder tries again.
+    reply.headers_mut().extend(turn.map(|turn| (TURN, turn)));
     match committed {
-        Ok(()) => reply.headers_mut().extend(turn.map(|turn| (HeaderName::from_static(TURN), turn))),
-        Err(why) => reply = flagged(reply, &format!("not recorded: {why}")),
+        Ok(()) => reply,
+        Err(why) => flagged(reply, &format!("not recorded: {why}")),
     }
-    reply
 }
 
 /// Tells the client that its reply is not in the store.

@@ -96,13 +96,13 @@ fn when_recording_fails_the_reply_still_goes_out_and_the_failure_is_loud() {
 
     let plain = served.post(CHAT, ask("Hi", false));
     assert_eq!(plain.ok()["choices"][0]["message"]["content"], "Re: Hi");
-    assert_eq!(plain.header("x-clotho-turn"), None);
     assert!(plain.header("x-clotho-error").unwrap().contains("the disk is full"));
     assert_eq!(served.post(CHAT, ask("Hi", true)).text, piece("Re: Hi") + &finish("stop") + DONE);
     let health = served.get("/health").ok();
     assert_eq!((&health["status"], &health["recording"]["failed"]), (&json!("degraded"), &json!(2)));
 
     database(&desk).execute_batch("DROP TRIGGER full").unwrap();
-    assert_eq!(turn(&desk, turn_id(&served.post(CHAT, ask("Hi", false))))["finish_reason"], "stop");
+    eventually(|| served.get("/health").ok()["status"] == "ok");
+    assert_eq!(turn(&desk, turn_id(&plain))["finish_reason"], "stop");
     assert!(served.stop().stderr.contains("the disk is full"));
 }
