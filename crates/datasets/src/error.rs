@@ -30,6 +30,14 @@ pub enum Problem {
     Damaged { line: u64, flaw: Flaw },
     #[error("not readable as Parquet ({0}); download it again, or export it with snappy, gzip, zstd or lz4")]
     Parquet(String),
+    #[error("not readable as Hermes's state.db ({0}); check that it is that file, and whole")]
+    Database(#[from] rusqlite::Error),
+    #[error("line {line}: {flaw}")]
+    Tool { line: u64, flaw: Flaw },
+    #[error(
+        r#"it holds no tools; give a JSON array of {{"name": ..., "description": ..., "parameters": ...}}"#
+    )]
+    NoTools,
 }
 
 impl From<io::Error> for Problem {

@@ -1,22 +1,33 @@
-//! The one reader of users' files: JSONL, JSON arrays, CSV, TSV and Parquet, plain or gzipped, as
-//! a stream of JSON objects. The caller names the [`Column`]s that it wants; nothing here knows
-//! what they mean.
+//! Users' files, in and out.
 //!
-//! A file gives the same rows however it was saved. A row that cannot be read is a [`BadRow`], and
-//! reading goes on; none is dropped without a word.
+//! [`Rows`] is the one reader: JSONL, JSON arrays, CSV, TSV and Parquet, plain or gzipped, as a
+//! stream of JSON objects with the [`Column`]s that the caller names. A file gives the same rows
+//! however it was saved. A row that cannot be read is a [`BadRow`], and reading goes on; none is
+//! dropped without a word.
+//!
+//! [`Transcripts`] reads those rows, or Hermes's database, as conversations. [`examples`] says what
+//! a rated trajectory teaches, and [`export`] writes that down.
 
 mod column;
 mod cursor;
 mod encoding;
 mod error;
+pub mod examples;
+pub mod export;
+mod hermes;
 mod json;
 mod parquet;
 mod quoting;
 mod reader;
 mod row;
+pub mod sharegpt;
 mod table;
+mod tools;
+mod transcripts;
 
 pub use column::Column;
 pub use error::{Problem, ReadError};
 pub use reader::{Rows, is_data_file};
 pub use row::{BadRow, Flaw, Place, Row};
+pub use tools::read_tools;
+pub use transcripts::Transcripts;

@@ -13,6 +13,9 @@ use crate::column::check_header;
 use crate::row::{Cell, Record};
 use crate::{Column, Problem};
 
+/// Each row that is decoded ahead keeps its pages in memory, and a conversation can be long.
+const BATCH_ROWS: usize = 32;
+
 pub(crate) struct Parquet {
     rows: RowIter<'static>,
     count: u64,
@@ -24,7 +27,7 @@ impl Parquet {
         let fields = reader.metadata().file_metadata().schema().get_fields();
         let names: Vec<_> = fields.iter().map(|field| field.name()).collect();
         check_header(columns, &names).map_err(Problem::Header)?;
-        Ok(Self { rows: RowIter::from_file_into(Box::new(reader)), count: 0 })
+        Ok(Self { rows: RowIter::from_file_into(Box::new(reader)).with_batch_size(BATCH_ROWS), count: 0 })
     }
 
     pub fn next_record(&mut self) -> Result<Option<Record>, Problem> {

@@ -23,7 +23,8 @@ pub struct BadRow {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Place {
     pub file: Arc<str>,
-    /// Where the row starts, from 1. In Parquet, which has no lines, the row's number.
+    /// Where the row starts, from 1. In Parquet, which has no lines, the row's number; in
+    /// Hermes's database, the message's id.
     pub line: u64,
 }
 
@@ -45,6 +46,12 @@ impl Flaw {
     pub fn new(cause: impl Into<String>, cure: impl Into<String>) -> Self {
         Self { cause: cause.into(), cure: cure.into() }
     }
+}
+
+/// A cell of a table can hold a list or an object only as JSON text. Other values are left alone.
+pub(crate) fn unfold(value: Value) -> Value {
+    let text = value.as_str().filter(|text| text.trim_start().starts_with(['[', '{']));
+    text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or(value)
 }
 
 /// A row as its format's parser found it, before the wanted columns are picked out.

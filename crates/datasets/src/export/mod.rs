@@ -1,0 +1,138 @@
+//! Trajectories as rows of training data. Every row of a format has the same columns.
+
+mod parquet;
+mod writer;
+
+use std::str::FromStr;
+
+use clotho_core::{Fault, Message, Trajectory, Turn, TurnId, Verdict, openai};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::examples::{self, Labelled, Pair, Unfit};
+use crate::sharegpt;
+pub use writer::Writer;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Format {
+    ShareGpt,
+    OpenAi,
+    Dpo,
+    Kto,
+}
+
+impl Format {
+    /// With `only` good, a conversation is cut to what was rated so. KTO rows keep to `only`, whichever
+    /// it is. Rows are made one by one, as each turn of a long conversation repeats all before it.
+    pub fn rows(
+        self,
+        trajectory: &Trajectory,
+        only: Option<Verdict>,
+    ) -> Box<dyn Iterator<Item = Result<Value, Unfit>> + '_> {
+        let list = |reply: &Message| json!([openai::write_message(reply)]);
+        match self {
+            Self::ShareGpt | Self::OpenAi => {
+                Box::new(std::iter::once(self.conversation(trajectory, only == Some(Verdict::Good))))
+            }
+            Self::Dpo => Box::new(examples::pairs(trajectory).into_iter().map(move |pair| {
+                let Pair { turn, chosen, rejected } = pair?;
+                Ok(prompted(trajectory, turn, [("chosen", list(&chosen)), ("rejected", list(&rejected))]))
+            })),
+            Self::Kto => {
+                let mut labelled = examples::labelled(trajectory);
+                labelled.retain(|it| it.as_ref().ok().zip(only).is_none_or(|(it, only)| it.label == only));
+                Box::new(labelled.into_iter().map(move |example| {
+                    let Labelled { turn, reply, label } = example?;
+                    let label = json!(label == Verdict::Good);
+                    Ok(prompted(trajectory, turn, [("completion", list(&reply)), ("label", label)]))
+                }))
+            }
+        }
+    }
+
+    fn conversation(self, trajectory: &Trajectory, only_good: bool) -> Result<Value, Unfit> {
+        let Trajectory { summary, tools, .. } = trajectory;
+        let (mut messages, mut faults) = (trajectory.messages(), summary.faults.clone());
+        let turns = if only_good { examples::good_turns(trajectory)? } else { &trajectory.turns };
+        if only_good {
+            let length: usize = turns.iter().map(|turn| turn.input.len() + 1).sum();
+            messages.truncate(usize::from(trajectory.system.is_some()) + length);
+            // A call that the cut parts from its result is no fault of the conversation.
+            let remaining = Trajectory::faults_of(turns, &[]);
+            faults.retain(|fault| remaining.contains(fault));
+        }
+        let mut row = if self == Self::ShareGpt {
+            let calls = messages.iter().flat_map(|message| &message.tool_calls);
+            json!({
+                "conversations": sharegpt::write(&messages, tools.as_ref()),
+                sharegpt::CALL_IDS: Vec::from_iter(calls.map(|call| &call.id)),
+            })
+        } else {
+            json!({ "messages": weighted(trajectory, turns, &messages, only_good), "tools": schemas(trajectory) })
+        };
+        row["id"] = json!(summary.id);
+        row["timestamp"] = json!(summary.started);
+        row["model"] = json!(summary.model.as_deref().unwrap_or_default());
+        row["source"] = json!(summary.source);
+        row["tags"] = json!(summary.tags);
+        row["rated"] = json!(summary.rating.map_or("unrated".into(), |verdict| verdict.to_string()));
+        row["completed"] = json!(!faults.iter().any(cuts_short));
+        row["faults"] = json!(faults);
+        row["redacted"] = json!(messages.iter().any(examples::is_redacted));
+        Ok(row)
+    }
+}
+
+impl FromStr for Format {
+    type Err = &'static str;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        match name.to_ascii_lowercase().as_str() {
+            "sharegpt" => Ok(Self::ShareGpt),
+            "openai" => Ok(Self::OpenAi),
+            "dpo" => Ok(Self::Dpo),
+            "kto" => Ok(Self::Kto),
+            _ => Err("expected sharegpt, openai, dpo or kto"),
+        }
+    }
+}
+
+/// OpenAI's `weight: 0` marks a reply that is context, and not to be learnt.
+fn weighted(trajectory: &Trajectory, turns: &[Turn], messages: &[Message], only_good: bool) -> Vec<Value> {
+    let standing = trajectory.standing();
+    let is_target = |turn: &Turn| {
+        let is_wanted = standing.get(&turn.id).map_or(!only_good, |rating| rating.rating == Verdict::Good);
+        is_wanted && examples::target(turn, Verdict::Good).is_ok()
+    };
+    let mut written = Vec::from_iter(messages.iter().map(openai::write_message));
+    let mut length = usize::from(trajectory.system.is_some());
+    for turn in turns {
+        length += turn.input.len() + 1;
+        if !is_target(turn) {
+            written[length - 1]["weight"] = json!(0);
+        }
+    }
+    written
+}
+
+/// A row in TRL's conversational form.
+fn prompted(trajectory: &Trajectory, turn: TurnId, columns: [(&str, Value); 2]) -> Value {
+    let mut row =
+        json!({ "prompt": Vec::from_iter(trajectory.context(turn).iter().map(openai::write_message)) });
+    for (name, value) in columns {
+        row[name] = value;
+    }
+    row["tools"] = schemas(trajectory);
+    row["id"] = json!(trajectory.summary.id);
+    row
+}
+
+fn schemas(trajectory: &Trajectory) -> Value {
+    trajectory.tools.iter().flat_map(|tools| tools.schemas()).collect()
+}
+
+/// A model can recover from a bad call, and still finish.
+fn cuts_short(fault: &Fault) -> bool {
+    !matches!(fault, Fault::BadArguments | Fault::OrphanResult)
+}
