@@ -23,14 +23,24 @@ struct Versioned<'a, T> {
 }
 
 pub(crate) fn write_record(path: &Path, record: &impl Serialize) -> Result<()> {
-    let write = || -> io::Result<()> {
-        let mut draft = tempfile::Builder::new().prefix(DRAFT).tempfile_in(parent(path))?;
-        draft.write_all(&serde_json::to_vec_pretty(&Versioned { format: FORMAT, record })?)?;
+    write_whole(path, |draft| {
+        let json = serde_json::to_vec_pretty(&Versioned { format: FORMAT, record });
+        json.map_err(io::Error::from).and_then(|json| draft.write_all(&json)).map_err(AppError::io(path))
+    })
+}
+
+/// Replaces the file `path` with what `fill` writes, for its owner alone. If `fill` fails, nothing changes.
+pub(crate) fn write_whole<T>(path: &Path, fill: impl FnOnce(&mut File) -> Result<T>) -> Result<T> {
+    let mut draft =
+        tempfile::Builder::new().prefix(DRAFT).tempfile_in(parent(path)).map_err(AppError::io(path))?;
+    let filled = fill(draft.as_file_mut())?;
+    let commit = || -> io::Result<()> {
         draft.as_file().sync_all()?;
         draft.persist(path)?;
         sync(parent(path))
     };
-    write().map_err(AppError::io(path))
+    commit().map_err(AppError::io(path))?;
+    Ok(filled)
 }
 
 pub(crate) fn read_record<T: DeserializeOwned>(path: &Path) -> Result<T> {
@@ -90,8 +100,8 @@ pub(crate) fn read_text(path: &Path) -> io::Result<String> {
     Ok(fallback.decode(&bytes).0.into_owned())
 }
 
-fn parent(path: &Path) -> &Path {
-    path.parent().unwrap_or(path)
+pub(crate) fn parent(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
 fn sync(path: &Path) -> io::Result<()> {
