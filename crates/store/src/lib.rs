@@ -3,9 +3,11 @@
 //! Every change is one transaction, so a kill leaves whole records. The store writes what it is
 //! given: redaction comes before it.
 
+mod anchor;
 mod error;
 mod filter;
 mod forget;
+mod graft;
 mod likeness;
 mod merge;
 mod pairs;

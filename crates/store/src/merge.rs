@@ -1,17 +1,15 @@
 //! Adding whole conversations, of which the store may already hold all or a part.
 
-use std::collections::HashMap;
-
-use clotho_core::{Entry, Message, Outcome, Rater, Role, Scope, TrajectoryId, Transcript, TurnId};
-use jiff::Timestamp;
+use clotho_core::{Rater, Scope, TrajectoryId, Transcript};
 use rusqlite::Connection;
 
-use crate::likeness::{self, Digest, Line, Step};
+use crate::anchor::{Anchor, CallIds};
+use crate::graft::{Script, Tree};
+use crate::likeness::{self, Digest, Line};
 use crate::ratings::{self, Feedback};
 use crate::sql::Sql;
 use crate::texts::{self, Setting};
-use crate::thread::{self, CallIds};
-use crate::turns::{Draft, Node};
+use crate::turns::Node;
 use crate::{Result, Store, pairs, search, trajectories};
 
 /// The name that labels from files are given under.
@@ -132,10 +130,10 @@ fn find_host(db: &Connection, line: &Line, name: Digest, has_origin: bool) -> Re
 
 /// An agent's own log may spell the system prompt differently, and may go on where the proxy left off.
 fn find_recorded(db: &Connection, line: &Line) -> Result<Option<TrajectoryId>> {
-    let fits = |it: &thread::Anchor| {
-        it.node.served && !it.has_origin && (it.is_head || it.known == line.steps.len())
+    let fits = |it: &Anchor| {
+        it.node.served && !it.state.has_origin && (it.is_head() || it.known == line.steps.len())
     };
-    if let Some(anchor) = thread::find_anchor(db, line, 0, fits)? {
+    if let Some(anchor) = Anchor::find(db, line, 0, fits)? {
         return Ok(Some(anchor.node.trajectory));
     }
     for failure in Node::select(db, "context = ? AND served ORDER BY id DESC LIMIT 16", [line.end])? {
@@ -151,120 +149,11 @@ fn find_recorded(db: &Connection, line: &Line) -> Result<Option<TrajectoryId>> {
 /// imported like it are known by their digest, so that one may be the start of another.
 fn find_equal(db: &Connection, line: &Line) -> Result<Option<TrajectoryId>> {
     let system = line.system.as_deref().map(|system| texts::find(db, system)).transpose()?;
-    let fits = |it: &thread::Anchor| {
-        let same_system =
-            system.is_none_or(|id| id.is_some() && [it.node.setting.system, it.system].contains(&id));
-        (it.node.served || it.has_origin) && same_system
+    let fits = |it: &Anchor| {
+        let same_system = system
+            .is_none_or(|id| id.is_some() && [it.node.setting.system, it.state.setting.system].contains(&id));
+        (it.node.served || it.state.has_origin) && same_system
     };
-    let anchor = thread::find_anchor(db, line, line.steps.len().saturating_sub(1), fits)?;
+    let anchor = Anchor::find(db, line, line.steps.len().saturating_sub(1), fits)?;
     Ok(anchor.map(|anchor| anchor.node.trajectory))
-}
-
-/// Entries, with their messages apart from what is known about them.
-struct Script {
-    messages: Vec<Message>,
-    /// For each reply.
-    facts: Vec<(Timestamp, Outcome)>,
-    started: Timestamp,
-    updated: Timestamp,
-    /// The last time that the file itself gives.
-    dated: Option<Timestamp>,
-}
-
-impl From<Vec<Entry>> for Script {
-    fn from(entries: Vec<Entry>) -> Self {
-        let dated = entries.iter().filter_map(|entry| entry.at).max();
-        let started = entries.iter().find_map(|entry| entry.at).unwrap_or_else(Timestamp::now);
-        let (mut messages, mut facts, mut at) = (Vec::new(), Vec::new(), started);
-        for entry in entries {
-            at = entry.at.unwrap_or(at);
-            if entry.message.role == Role::Assistant {
-                facts.push((at, entry.outcome));
-            }
-            messages.push(entry.message);
-        }
-        Self { messages, facts, started, updated: dated.unwrap_or(started), dated }
-    }
-}
-
-/// One trajectory's turns, for laying lines over.
-struct Tree<'a> {
-    db: &'a Connection,
-    id: TrajectoryId,
-    setting: Setting,
-    nodes: HashMap<TurnId, Node>,
-    children: HashMap<Option<TurnId>, Vec<TurnId>>,
-    /// The line that its user saw, before this import.
-    seen: Vec<TurnId>,
-    added: Vec<TurnId>,
-}
-
-impl<'a> Tree<'a> {
-    fn load(db: &'a Connection, id: TrajectoryId, head: Option<TurnId>, setting: Setting) -> Result<Self> {
-        let (nodes, children) = Default::default();
-        let mut tree = Self { db, id, setting, nodes, children, seen: Vec::new(), added: Vec::new() };
-        Node::select(db, "trajectory = ?", [id.0])?.into_iter().for_each(|node| tree.hold(node));
-        tree.seen = std::iter::successors(head, |id| tree.nodes.get(id)?.parent).collect();
-        tree.seen.reverse();
-        Ok(tree)
-    }
-
-    fn hold(&mut self, node: Node) {
-        self.children.entry(node.parent).or_default().push(node.id);
-        self.nodes.insert(node.id, node);
-    }
-
-    /// Follows the line as far as it is there, adds the rest, and returns its turns.
-    fn graft(&mut self, line: &Line, script: &Script) -> Result<Vec<TurnId>> {
-        let mut path = Vec::<TurnId>::new();
-        for (index, (step, (at, outcome))) in line.steps.iter().zip(&script.facts).enumerate() {
-            if let Some(known) = self.find(path.last().copied(), step)? {
-                path.push(known);
-                continue;
-            }
-            let parent = path.last().map(|parent| &self.nodes[parent]);
-            let input = &CallIds::between(self.db, parent, line.steps[..index].last())?.restore(step.input);
-            let draft = Draft {
-                served: None,
-                step: Step { input, ..*step },
-                setting: self.setting,
-                at: *at,
-                outcome,
-            };
-            let node = Node::add(self.db, self.id, parent, draft)?;
-            path.push(node.id);
-            self.added.push(node.id);
-            self.hold(node);
-        }
-        Ok(path)
-    }
-
-    /// A recorded turn is known by its reply alone. Any turn may lie further down the line, because
-    /// an agent's log leaves out what it has summarised, and some of what it sent.
-    fn find(&self, parent: Option<TurnId>, step: &Step) -> Result<Option<TurnId>> {
-        let alike = |id: &TurnId| Some(&self.nodes[id]).filter(|node| node.likeness == step.likeness);
-        let mut children = Vec::from_iter(self.children.get(&parent).into_iter().flatten().filter_map(alike));
-        children.sort_by_key(|child| (child.context != step.context, !self.seen.contains(&child.id)));
-        for child in children {
-            if child.served || child.context == step.context && self.thought_alike(child, step)? {
-                return Ok(Some(child.id));
-            }
-        }
-        let further = self.seen.iter().skip_while(|id| self.nodes[id].parent != parent);
-        let question = step.input.last().filter(|message| message.role == Role::User).map(likeness::of);
-        for node in further.filter_map(alike) {
-            let asked = node.input.last().map(|id| texts::message(self.db, *id)).transpose()?;
-            let same_question = question.is_none() || asked.as_ref().map(likeness::of) == question;
-            if node.served || same_question && self.thought_alike(node, step)? {
-                return Ok(Some(node.id));
-            }
-        }
-        Ok(None)
-    }
-
-    fn thought_alike(&self, node: &Node, step: &Step) -> Result<bool> {
-        let stored = texts::message(self.db, node.reply)?;
-        let thoughts = likeness::thinking(&stored).zip(likeness::thinking(step.reply));
-        Ok(thoughts.is_none_or(|(ours, theirs)| ours == theirs))
-    }
 }

@@ -76,3 +76,8 @@ pub(crate) fn end_at(
 pub(crate) fn tag(db: &Connection, id: TrajectoryId, tags: &[String]) -> Result<()> {
     tags.iter().try_for_each(|tag| db.run("INSERT OR IGNORE INTO tags VALUES (?, ?)", (id.0, tag)).map(drop))
 }
+
+pub(crate) fn has_tags(db: &Connection, id: TrajectoryId, tags: &[String]) -> Result<bool> {
+    let held = db.column::<String>("SELECT tag FROM tags WHERE trajectory = ?", [id.0])?;
+    Ok(tags.iter().all(|tag| held.contains(tag)))
+}

@@ -1,4 +1,5 @@
-//! Conversations are written as `s:system | u:user | a:reply | c:a call | t:its result`.
+//! Conversations are written as `s:system | u:user | a:reply | c:a call | t:its result`. Calls
+//! that differ only in primes, such as `c:ls` and `c:ls'`, differ only in their ids.
 
 #![allow(clippy::unwrap_used, reason = "the helpers of tests may panic as the tests do")]
 
@@ -63,7 +64,11 @@ impl Bench {
 
     fn all(&mut self) -> Vec<Trajectory> {
         let mut all = Vec::new();
-        self.store.each(&Filter::default(), |it| Ok::<_, ()>(all.push(it))).unwrap().unwrap();
+        let keep = |trajectory| {
+            all.push(trajectory);
+            Ok::<_, ()>(())
+        };
+        self.store.each(&Filter::default(), keep).unwrap().unwrap();
         for it in &all {
             assert_eq!(it.summary.faults, Trajectory::faults_of(&it.turns, &it.tail));
             assert_eq!(it.summary.message_count, it.messages().len() - usize::from(it.system.is_some()));
@@ -111,6 +116,7 @@ fn messages(text: &str) -> Vec<Message> {
         ("t", text) => Message { tool_call_id: Some(call.clone()), ..Message::new(Role::Tool, text) },
         (_, name) => {
             call = format!("id-{name}");
+            let name = name.trim_end_matches('\'');
             let call =
                 ToolCall { id: call.clone(), name: name.into(), arguments: json!({ "b": 2.0, "a": 1 }) };
             Message { tool_calls: vec![call], ..Message::new(Role::Assistant, "") }

@@ -95,6 +95,15 @@ fn the_same_opening_is_new_later_under_another_prompt_or_once_the_first_has_gone
 }
 
 #[test]
+fn a_new_tag_keeps_equal_requests_apart() {
+    let mut bench = Bench::new();
+    for tag in ["run-1", "run-2", "run-2"] {
+        bench.record(&Exchange { tags: vec![tag.into()], ..exchange("u:task | a:done") });
+    }
+    assert_eq!(Vec::from_iter(bench.all().iter().map(|it| it.every_turn().count())), [1, 2]);
+}
+
+#[test]
 fn examples_in_a_prompt_do_not_join_the_requests_that_share_them() {
     let mut bench = Bench::new();
     for last in ["u:2+2 | a:4", "u:3+3 | a:7", "u:3+3 | a:6"] {
@@ -165,20 +174,24 @@ fn arguments_nested_to_the_limit_of_json_read_back() {
 proptest! {
     #![proptest_config(seeded())]
 
-    /// Agents that are given one task at once, and whose requests arrive in any order.
+    /// Agents that are given one task at once, and whose requests then arrive in any order.
     #[test]
-    fn concurrent_conversations_with_one_opening_come_apart(order in Just([0, 1, 2].repeat(4)).prop_shuffle(), shared in 0..2_usize) {
+    fn concurrent_conversations_with_one_opening_come_apart(
+        order in Just([0, 1, 2].repeat(4)).prop_shuffle(),
+        shared in 0..3_usize,
+    ) {
         let mut bench = Bench::new();
         let mut histories = vec!["u:task".to_owned(); 3];
-        for agent in order {
+        for agent in (0..3).chain(order) {
             let history = &mut histories[agent];
             let step = history.matches("c:").count();
-            *history += &if step < shared { " | c:look".into() } else { format!(" | c:f{agent}{step}") };
+            let name = if step < shared { "look".into() } else { format!("f{agent}") };
+            *history += &format!(" | c:{name}{step}{}", "'".repeat(agent));
             bench.ask(history);
             *history += " | t:ok";
         }
         let mut lines = Vec::from_iter(bench.lines().into_iter().map(|line| line + " | t:ok"));
         lines.sort();
-        prop_assert_eq!(lines, histories);
+        prop_assert_eq!(lines, Vec::from_iter(histories.iter().map(|history| history.replace('\'', ""))));
     }
 }
