@@ -69,10 +69,10 @@ impl Input {
 impl Dialogue {
     /// The most calls that a reply may make.
     pub(super) fn most_calls(&self) -> usize {
-        match (self.offered(), self.parallel_calls) {
-            ([], _) => 0,
-            (_, false) => 1,
-            (_, true) => usize::MAX,
+        match (self.offered(), &self.tool_choice, self.parallel_calls) {
+            ([], ..) => 0,
+            (_, ToolChoice::Named(_), _) | (.., false) => 1,
+            _ => usize::MAX,
         }
     }
 

@@ -60,6 +60,7 @@ impl Text {
         } else {
             let clear = self.stops.iter().map(|stop| before_start_of(stop, rest).len());
             self.settled += clear.min().unwrap_or(rest.len());
+            self.stopped = self.has_made_its_calls();
         }
     }
 
@@ -79,6 +80,12 @@ impl Text {
             *given += text.len();
         }
         piece
+    }
+
+    /// Whatever came after them would be thrown away, and a small model may go on for a long time.
+    fn has_made_its_calls(&self) -> bool {
+        let Form::Turn { most_calls: most @ 1..usize::MAX } = self.form else { return false };
+        hermes::parse_calls(split_thinking(&self.text).1).1.len() >= most
     }
 
     fn so_far(&self) -> Piece {
@@ -209,6 +216,7 @@ mod tests {
         let reply =
             |most_calls| joined(pieces(Form::Turn { most_calls }, &[], &[CALL, CALL], StopReason::Stop));
         assert_eq!((reply(0).content, reply(0).finish), (CALL.repeat(2), Some(Finish::Stop)));
-        assert_eq!(reply(1).calls.len(), 1);
+        let one = pieces(Form::Turn { most_calls: 1 }, &[], &[CALL, "and more"], StopReason::Length);
+        assert_eq!((one.len(), one[0].calls.len(), &one[0].finish), (1, 1, &Some(Finish::ToolCalls)));
     }
 }

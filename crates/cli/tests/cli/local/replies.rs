@@ -111,7 +111,7 @@ fn tool_choice_forbids_or_starts_a_call_and_one_that_is_cut_off_is_no_call() {
         (json!("none"), 30, None, "stop"),
         (json!("auto"), 7, None, "length"),
         (json!("required"), 5, Some("add"), "tool_calls"),
-        (named("sub"), 3, Some("sub"), "tool_calls"),
+        (named("sub"), 2, Some("sub"), "tool_calls"),
     ] {
         let choice = ask(choice, max_tokens).ok()["choices"][0].take();
         assert_eq!(choice["message"]["tool_calls"][0]["function"]["name"].as_str(), called);
