@@ -59,6 +59,7 @@ impl App {
                 "close other programs; even a small model trains in about 1 GB",
             ),
             self.check_home(),
+            self.check_store(),
             match settings {
                 Ok(_) if config.exists() => Check::ok("settings", config.display()),
                 Ok(_) => Check::ok("settings", format!("the defaults (there is no {})", config.display())),
@@ -85,6 +86,18 @@ impl App {
                 cure: Some("set CLOTHO_HOME to a folder that you can write to"),
                 ..Check::failed("home", format!("cannot write to {}: {}", root.display(), error.kind()))
             },
+        }
+    }
+
+    fn check_store(&self) -> Check {
+        if !self.home.database().exists() {
+            return Check::ok("store", "nothing recorded yet");
+        }
+        match self.archive().and_then(|mut archive| archive.facets()) {
+            Ok(facets) => {
+                Check::ok("store", format!("trajectories: {}, in the inbox: {}", facets.total, facets.inbox))
+            }
+            Err(error) => Check::failed("store", error),
         }
     }
 

@@ -11,7 +11,11 @@ use serde::Serialize;
 
 /// Turns what an agent did, and what people thought of it, into a better model.
 #[derive(Parser)]
-#[command(name = "clotho", version, after_help = "Start with:\n  clotho train grpo tickets")]
+#[command(
+    name = "clotho",
+    version,
+    after_help = "Start with:\n  clotho serve --upstream http://localhost:11434/v1\n  clotho train grpo tickets"
+)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,

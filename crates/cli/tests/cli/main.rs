@@ -13,6 +13,7 @@ mod proxy;
 mod resuming;
 mod secrets;
 mod training;
+mod trajectories;
 
 use std::fs;
 use std::path::PathBuf;
