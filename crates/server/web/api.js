@@ -12,7 +12,8 @@ export const writes = new EventTarget();
  * @param {RequestInit} [init]
  */
 export async function request(url, init) {
-  const response = await fetch(url, init).catch((error) => {
+  // Under the page's own `no-referrer`, a browser may send `Origin: null`, which is refused.
+  const response = await fetch(url, { ...init, referrerPolicy: "same-origin" }).catch((error) => {
     throw init?.signal?.aborted
       ? error
       : new Error("Clotho does not answer. Is `clotho serve` still running?");
