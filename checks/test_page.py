@@ -119,7 +119,7 @@ def test_a_held_or_doubled_key_rates_only_what_was_seen(
     page.keyboard.down("g")  # A key that is already down repeats.
     page.keyboard.up("g")
     press(page, "b", "Rated bad")
-    assert [it["rating"] for it in served.clotho.run("list")["trajectories"]] == ["good", "bad", None]
+    assert [it["rating"] for it in served.clotho.run("list")] == ["good", "bad", None]
 
 
 def test_one_reply_is_rated_and_another_corrected(page: Page, served: Served, upstream: Scripted) -> None:
@@ -244,11 +244,11 @@ def test_a_trajectory_unfolds_and_can_be_forgotten(page: Page, served: Served, u
     page.get_by_role("button", name="Forget").click()
     page.keyboard.press("Enter")
     expect(page.get_by_role("dialog")).to_have_count(0)
-    assert served.clotho.run("list")["total"] == 1
+    assert len(served.clotho.run("list")) == 1
     page.get_by_role("button", name="Forget").click()
     page.get_by_role("button", name="Forget it").click()
     expect(title(page)).to_have_text("Nothing is recorded yet")
-    assert served.clotho.run("list")["total"] == 0
+    assert served.clotho.run("list") == []
 
 
 def test_a_long_trajectory_lays_out_only_what_is_open(page: Page, clotho: Clotho, tmp_path: Path) -> None:
@@ -285,7 +285,7 @@ def test_a_chat_is_recorded_and_rated_and_makes_a_pair(
     page.keyboard.press("Enter")
     expect(page.locator(".prose").last).to_have_text("Über 🧵")
     assert [it["content"] for it in upstream.requests[-1]["messages"]] == [QUESTION, ANSWERS[1], "Thanks"]
-    (summary,) = served.clotho.run("list", "--source", "page")["trajectories"]
+    (summary,) = served.clotho.run("list", "--source", "page")
     assert (summary["message_count"], summary["rating"]) == (4, "bad")
 
 
@@ -305,7 +305,7 @@ def test_a_run_is_charted_as_it_goes_and_its_adapter_chats(
     page.get_by_label("Message").fill("Say hello.")
     page.keyboard.press("Enter")
     expect(page.get_by_role("button", name="Good")).to_be_visible(timeout=300_000)
-    assert [it["model"] for it in clotho.run("list")["trajectories"]] == ["clotho/brief"]
+    assert [it["model"] for it in clotho.run("list")] == ["clotho/brief"]
 
 
 def test_a_judge_is_hidden_in_the_inbox_and_measured_after(

@@ -141,6 +141,7 @@ fn turn_id(text: &str) -> Result<TurnId, ApiError> {
     text.parse().map_err(|_| ApiError::bad_request(format!("`{text}` is not the id of a turn")))
 }
 
+/// There are no accounts, so a rater is named after the way they came in.
 fn person() -> Rater {
-    Rater::Person("user".into())
+    Rater::Person("page".into())
 }
