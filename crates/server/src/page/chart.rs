@@ -54,7 +54,7 @@ fn draw(points: &[(usize, f64)], last_step: usize, svg: &mut String) -> Result<(
         .y_label_area_size(32)
         .build_cartesian_2d(0..last_step, low..high)?;
     let mut mesh = chart.configure_mesh();
-    mesh.disable_x_mesh().max_light_lines(0).light_line_style(TRANSPARENT).bold_line_style(BLACK);
+    mesh.disable_x_mesh().light_line_style(TRANSPARENT).bold_line_style(BLACK);
     mesh.axis_style(TRANSPARENT).set_all_tick_mark_size(3).x_labels(8).y_labels(6).draw()?;
     // A step without the figure is a gap, never a zero and never a line drawn across it.
     for stretch in points.chunk_by(|a, b| b.0 == a.0 + 1) {
