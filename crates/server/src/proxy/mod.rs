@@ -46,9 +46,13 @@ pub(crate) async fn answer(State(proxy): State<Arc<Proxy>>, request: Request) ->
     if let Some(upstream) = &proxy.upstream {
         upstream.refuse_loop(&head.headers)?;
     }
+    // Its list must stay the upstream's: Hermes picks a model by itself if just one is listed.
+    let is_plain_proxy = proxy.upstream.is_some() && proxy.model.is_none();
     match (&head.method, Dialect::at(head.uri.path())) {
         (&Method::POST, Some(dialect)) => proxy.converse(dialect, &head, read_body(body).await?).await,
-        (&Method::GET, _) if head.uri.path().starts_with("/v1/models") => proxy.models(&head).await,
+        (&Method::GET, _) if head.uri.path().starts_with("/v1/models") && !is_plain_proxy => {
+            proxy.models(&head).await
+        }
         _ => proxy.pass(&head, body).await,
     }
 }
@@ -115,18 +119,14 @@ impl Proxy {
                 None => self.pass(head, Body::empty()).await,
             };
         }
-        let theirs = match &self.upstream {
-            Some(upstream) => Some(upstream.send(head, None).await.unwrap_or_else(ApiError::into_response)),
-            None => None,
-        };
-        let mut list = match theirs {
-            // Adapters alone are no reason to hide that the upstream is down, or wants another key.
-            Some(reply) if ours.is_empty() || !reply.status().is_success() && self.model.is_none() => {
-                return Ok(reply);
-            }
-            Some(reply) => serde_json::from_slice(&read_body(reply.into_body()).await?).unwrap_or_default(),
-            None => Value::Null,
-        };
+        let mut list = Value::Null;
+        // The local models can be used even when the upstream is down, or wants another key.
+        if let Some(upstream) = &self.upstream
+            && let Ok(reply) = upstream.send(head, None).await
+            && let Ok(body) = read_body(reply.into_body()).await
+        {
+            list = serde_json::from_slice(&body).unwrap_or_default();
+        }
         match list.get_mut("data").and_then(Value::as_array_mut) {
             Some(models) => models.extend(ours),
             None => list = json!({ "object": "list", "data": ours }),

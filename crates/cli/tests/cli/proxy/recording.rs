@@ -12,7 +12,7 @@ fn a_conversation_is_one_trajectory_with_its_tags_and_tools() {
         let request = served
             .posting(CHAT, json!({ "model": "m", "messages": messages, "tools": tools, "stream": stream }));
         messages.push(json!({ "role": "assistant", "content": format!("Re: {text}") }));
-        Reply::to(request.header("x-clotho-tag", "a, é,"))
+        Reply::to(request.header("x-clotho-tag", "a, é,".as_bytes()))
     });
     let shown = trajectory(&desk, &replies[0]);
     assert_eq!(

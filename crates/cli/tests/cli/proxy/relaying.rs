@@ -48,7 +48,7 @@ fn a_stream_is_relayed_unchanged_and_as_it_comes() {
     let mut stream = served.posting(CHAT, ask("Hi", true)).send().unwrap();
     assert_eq!(read_to(&mut stream, &piece("Grüß")), start);
     heard.wait();
-    assert_eq!(stream.text().unwrap(), rest);
+    assert_eq!(std::io::read_to_string(stream).unwrap(), rest);
 }
 
 #[test]
