@@ -37,7 +37,10 @@ fn parrot(seen: &Seen, wire: &mut Wire) {
         wire.stream().send(&piece(&text)).send(&finish("stop")).send(DONE).end();
     } else {
         let choice = json!({ "message": { "role": "assistant", "content": text }, "finish_reason": "stop" });
-        wire.json(200, json!({ "id": format!("id of {text}"), "model": "parrot", "choices": [choice] }));
+        wire.json(
+            200,
+            json!({ "id": format!("reply-{}", seen.body.len()), "model": "parrot", "choices": [choice] }),
+        );
     }
 }
 
