@@ -50,7 +50,7 @@ fn kill_9_under_load_loses_no_whole_reply_and_no_acknowledged_rating() {
         loop {
             let text = format!("Client {client}, question {}", turns.len());
             messages.push(json!({ "role": "user", "content": text }));
-            let request = json!({ "messages": messages, "stream": (client + turns.len()) % 2 == 0 });
+            let request = json!({ "messages": messages, "stream": (client + turns.len()).is_multiple_of(2) });
             let Some(id) = receive(served.posting(CHAT, request)) else { return (turns, ratings) };
             messages.push(json!({ "role": "assistant", "content": format!("Re: {text}") }));
             replies.fetch_add(1, Ordering::Relaxed);
