@@ -107,7 +107,7 @@ def compare_proxies(scratch: Path, traffic: Traffic, rounds: int, seconds: float
         yield report_rate(routes.compare(small, CONNECTIONS))
 
     # `serve` has been killed, with no time to tidy up.
-    stored, answered = clotho.run("list")["total"], routes.answered["Clotho"]
+    stored, answered = clotho.count(), routes.answered["Clotho"]
     yield [Verdict(f"{stored:,} trajectories stored for {answered:,} requests answered", stored == answered)]
 
 

@@ -86,7 +86,7 @@ def scale(scratch: Path, traffic: Traffic, count: int) -> Iterator[list[Verdict]
         ),
     )
     with jsonl.open("rb") as lines:
-        counts = {clotho.run("list")["total"], sum(1 for _ in lines), copy.run("list")["total"]}
+        counts = {clotho.count(), sum(1 for _ in lines), copy.count()}
     peak = max(run.peak_mb for _, _, run in runs)
     yield [
         Verdict(
@@ -102,8 +102,8 @@ def scale(scratch: Path, traffic: Traffic, count: int) -> Iterator[list[Verdict]
 
 def browse(served: Served, traffic: Traffic, count: int) -> list[Verdict]:
     """The requests that the page makes."""
-    middle = served.clotho.run("list", "--offset", str(count // 2), "--limit", str(RATED))["trajectories"]
-    for index, summary in enumerate(middle):
+    rated = served.clotho.run("list", "--limit", str(RATED))
+    for index, summary in enumerate(rated):
         served.post("/v1/feedback", {"id": summary["id"], "rating": "bad" if index % 4 == 0 else "good"})
 
     def listing(**query: object) -> str:
@@ -122,7 +122,7 @@ def browse(served: Served, traffic: Traffic, count: int) -> list[Verdict]:
         "Search, a word used once": listing(search=f"ticket{count - 1}"),
         "Search and filter": listing(search=common, model=MODELS[0], rating="unrated"),
         "Counts and filter menus": "/ui/api/facets",
-        "One trajectory": f"/ui/api/trajectories/{middle[0]['id']}",
+        "One trajectory": f"/ui/api/trajectories/{rated[0]['id']}",
     }
     timed = {name: time_request(served, path) for name, path in requests.items()}
     print_table(

@@ -36,7 +36,12 @@ class Clotho:
 
     def trajectories(self) -> list[Json]:
         """All of them, whole, the latest first."""
-        return [self.run("show", summary["id"]) for summary in self.run("list")["trajectories"]]
+        return [self.run("show", summary["id"]) for summary in self.run("list")]
+
+    def count(self) -> int:
+        """Of trajectories, without holding a list of them."""
+        with self.serve() as served:
+            return int(served.get("/ui/api/facets")["total"])
 
     @contextmanager
     def serve(self, *arguments: str | Path) -> Iterator["Served"]:

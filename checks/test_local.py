@@ -103,8 +103,7 @@ def test_n_choices_differ_and_are_the_same_streamed(local: Served) -> None:
     assert heard == [heard_in_chat(streamed, choice) for choice in range(3)]
     assert len({reply.content for reply in heard}) == 3
 
-    trajectory = local.clotho.run("list", "--search", "Invent ship")["trajectories"][0]
-    trajectory = local.clotho.run("show", trajectory["id"])
+    trajectory = local.clotho.run("show", local.clotho.run("list", "--search", "Invent ship")[0]["id"])
     stored = {turn["reply"]["content"] for turn in trajectory["turns"] + trajectory["branches"]}
     assert stored == {reply.content for reply in heard}
 
