@@ -31,7 +31,10 @@ pub(super) fn untangle(
             if !next.is_rewound {
                 line.rewind();
             }
-            line.skip_copies(&mut rows, is_at_seam);
+            if std::mem::take(&mut is_at_seam) || line.is_rewritten_in(&rows) {
+                line.skip_copies(&mut rows);
+                continue;
+            }
             let Some(row) = rows.pop_front() else { break };
             is_at_seam =
                 row.is_compacted && rows.front().is_some_and(|it| !it.is_compacted && !it.is_rewound);
@@ -43,62 +46,77 @@ pub(super) fn untangle(
 }
 
 impl Line {
-    /// Passes over what compression wrote, if `rows` begin with that. Nothing but the summary shows
-    /// where a session that was compressed in place twice was compressed first.
-    fn skip_copies(&mut self, rows: &mut VecDeque<Stored>, mut is_at_seam: bool) {
+    /// Whether `rows` begin with the head, or the latest request, and then a summary. Nothing else
+    /// shows where a session that was compressed in place twice was compressed first.
+    fn is_rewritten_in(&self, rows: &VecDeque<Stored>) -> bool {
+        let is_summary = |at| rows.get(at).is_some_and(|row: &Stored| row.has_summary);
+        is_summary(self.head(rows)) || is_summary(1) && self.repeats_request(&rows[0])
+    }
+
+    fn skip_copies(&mut self, rows: &mut VecDeque<Stored>) {
+        let mut has_request = false;
+        if !self.is_rewritten_in(rows) {
+            has_request = self.absorb(rows, self.head(rows));
+        }
+        // An earlier summary may be among the copies, with gaps on either side of it.
         loop {
-            let pairs = rows.iter().zip(&self.seen);
-            let head = pairs.take_while(|(row, seen)| !row.has_summary && row.is_copy_of(seen)).count();
-            if !(is_at_seam || rows.get(head).is_some_and(|row| row.has_summary)) {
-                return;
+            let copies =
+                rows.iter().take_while(|row| !row.has_summary && self.original(row).is_some()).count();
+            if !rows.get(copies).is_some_and(|row| row.has_summary) {
+                break;
             }
-            self.absorb(rows, 0..head);
-            while rows.pop_front_if(|row| row.is_only_summary()).is_some() {}
-            rows.iter_mut().take(1).for_each(|merged| merged.has_summary = false);
-
-            let mut originals = Vec::from_iter(head..self.seen.len());
-            if head == 0
-                && let Some(request) = self.absorb_request(rows)
-            {
-                originals.retain(|&at| at != request);
+            has_request = self.absorb(rows, copies) || has_request && copies == 0;
+            if rows.pop_front_if(|row| row.entry.message.is_empty()).is_none() {
+                rows[0].has_summary = false;
             }
-            let is_copied = |tail: &&[usize]| {
-                tail.len() <= rows.len()
-                    && tail.iter().zip(&*rows).all(|(&at, row)| row.is_copy_of(&self.seen[at]))
-            };
-            let tail = (0..originals.len()).map(|start| &originals[start..]).find(is_copied);
-            self.absorb(rows, tail.unwrap_or_default().iter().copied());
-            is_at_seam = false;
+        }
+        let tail = (0..self.seen.len()).find_map(|start| self.tail(rows, start));
+        has_request |= self.absorb(rows, tail.unwrap_or_default());
+
+        // If no request is left, Hermes puts a copy of the latest wherever it fits.
+        let next_request = rows.iter().position(|row| row.role() == Role::User);
+        if let Some(at) = next_request.filter(|&at| !has_request && self.repeats_request(&rows[at])) {
+            rows.remove(at);
         }
     }
 
-    /// With no head, Hermes may put a copy of the latest request anywhere in the tail.
-    fn absorb_request(&mut self, rows: &mut VecDeque<Stored>) -> Option<usize> {
-        let request = self.latest_request()?;
-        let first = rows.iter().position(|row| row.role() == Role::User);
-        let copy = rows.remove(first.filter(|&at| rows[at].is_copy_of(&self.seen[request]))?)?;
-        self.drop_copy(&copy, request);
-        Some(request)
+    /// How many of `rows` are copies of the start of the line.
+    fn head(&self, rows: &VecDeque<Stored>) -> usize {
+        rows.iter().zip(&self.seen).take_while(|(row, seen)| !row.has_summary && row.is_copy_of(seen)).count()
     }
 
-    /// Drops a row for each of `originals`.
-    fn absorb(&mut self, rows: &mut VecDeque<Stored>, originals: impl Iterator<Item = usize>) {
-        for at in originals {
-            rows.pop_front().inspect(|copy| self.drop_copy(copy, at));
-        }
+    /// How many of `rows` are copies of the line from `start` to its end, if they are. Requests may
+    /// have been moved.
+    fn tail(&self, rows: &VecDeque<Stored>, start: usize) -> Option<usize> {
+        let is_old_request = |row: &Stored| row.role() == Role::User && self.original(row).is_some();
+        self.seen[start..].iter().try_fold(0, |at, seen| {
+            if seen.role() == Role::User {
+                return Some(at + usize::from(rows.get(at).is_some_and(|row| row.is_copy_of(seen))));
+            }
+            let at = at + rows.range(at..).take_while(|row| is_old_request(row)).count();
+            rows.get(at)?.is_copy_of(seen).then_some(at + 1)
+        })
     }
 
-    /// Rewinding a copy rewinds its original, and all that followed that.
-    fn drop_copy(&mut self, copy: &Stored, original: usize) {
-        if copy.is_rewound {
-            self.seen[original..].iter_mut().for_each(|row| row.is_rewound = true);
+    /// Drops copies, and says if a request was among them. Rewinding a copy rewinds its original, and
+    /// all that followed that.
+    fn absorb(&mut self, rows: &mut VecDeque<Stored>, copies: usize) -> bool {
+        let copies = Vec::from_iter(rows.drain(..copies));
+        if let Some(from) = copies.iter().find(|copy| copy.is_rewound).and_then(|copy| self.original(copy)) {
+            self.seen[from..].iter_mut().for_each(|row| row.is_rewound = true);
         }
+        copies.iter().any(|copy| copy.role() == Role::User)
+    }
+
+    fn original(&self, row: &Stored) -> Option<usize> {
+        self.seen.iter().rposition(|seen| row.is_copy_of(seen))
+    }
+
+    fn repeats_request(&self, row: &Stored) -> bool {
+        self.latest_request().is_some_and(|at| row.is_copy_of(&self.seen[at]))
     }
 
     fn push(&mut self, row: Stored, keeps_retries: bool) {
-        if !row.is_rewound {
-            self.rewind();
-        }
         if let (Role::User, Some(at)) = (row.role(), self.latest_request()) {
             let earlier = &self.seen[at];
             let is_repeated = earlier.shown == row.shown && !row.shown.contains("[screenshot]");

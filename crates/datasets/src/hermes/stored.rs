@@ -67,10 +67,6 @@ impl Stored {
         self.entry.message.role
     }
 
-    pub fn is_only_summary(&self) -> bool {
-        self.has_summary && self.entry.message.is_empty()
-    }
-
     /// Compression does not copy faithfully. It shortens results and arguments, and drops pictures
     /// and the calls that got no result.
     pub fn is_copy_of(&self, original: &Self) -> bool {

@@ -102,12 +102,22 @@ fn a_summary_merged_into_a_message_leaves_the_message() {
 }
 
 #[test]
-fn the_request_that_compression_repeats_is_no_retry() {
-    Hermes::new()
-        .say("a", "user:a long task | call:c1 | c1:1 | call:c2 | c2:2")
-        .compact("user:… | call:c1 | c1:1 | user:a long task | call:c2 | c2:2")
-        .say("a", "assistant:done")
-        .assert("user:a long task | assistant:f() | tool:1 | assistant:f() | tool:2 | assistant:done", &[]);
+fn the_request_that_compression_moves_is_no_retry() {
+    let rewritten = [
+        "user:… | call:c1 | c1:1 | user:a long task | call:c2 | c2:2",
+        "user:a long task | assistant:… | call:c2 | c2:2",
+        "user:… | call:c2 | c2:2 | user:a long task",
+        "user:… | assistant:a | user:… | user:a long task | call:c1 | c1:1 | call:c2 | c2:2",
+    ];
+    let whole = "user:q | assistant:a | user:a long task | assistant:f() | tool:1 | assistant:f() | tool:2";
+    for rows in rewritten {
+        Hermes::new()
+            .say("a", "user:q | assistant:a | user:a long task | call:c1 | c1:1 | call:c2 | c2:2")
+            .compact(rows)
+            .say("a", "assistant:done")
+            .compact("user:… | assistant:done | user:a long task")
+            .assert(&format!("{whole} | assistant:done"), &[]);
+    }
 }
 
 #[test]
