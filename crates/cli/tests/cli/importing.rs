@@ -8,6 +8,7 @@ use std::process::{Command, Stdio};
 use rusqlite::Connection;
 use serde_json::{Value, json};
 
+use crate::proxy::{Served, Upstream};
 use crate::{Desk, Outcome};
 
 const PLAIN_CHAT: &str = "20260528_202640_a00001";
@@ -135,6 +136,36 @@ fn a_session_export_is_known_from_its_database() {
     let sessions: String = running_hermes(&desk).query_row(export, [], |row| row.get(0)).unwrap();
     desk.write("sessions.json", &sessions);
     assert_eq!(desk.import("hermes sessions.json"), [4, 0, 4, 0]);
+}
+
+#[test]
+fn what_the_proxy_recorded_is_known_from_hermes_and_from_an_export() {
+    let (source, desk) = (Desk::with_hermes("0.19"), Desk::with_hermes("0.19"));
+    source.import("hermes");
+    let conversations = source.text("export --format openai --output -");
+    let upstream = Upstream::start(|seen, wire| {
+        let reply = serde_json::from_slice::<Value>(&seen.body).unwrap()["say"].take();
+        wire.json(200, json!({ "choices": [{ "message": reply, "finish_reason": "stop" }] }));
+    });
+    let served = Served::start(&desk, &format!("--upstream {}", upstream.url));
+    for row in conversations.lines() {
+        let messages: Vec<Value> =
+            serde_json::from_value(serde_json::from_str::<Value>(row).unwrap()["messages"].take()).unwrap();
+        for (at, reply) in messages.iter().enumerate().filter(|(_, it)| it["role"] == "assistant") {
+            served
+                .post(
+                    "/v1/chat/completions",
+                    json!({ "model": "m", "messages": messages[..at], "say": reply }),
+                )
+                .ok();
+        }
+    }
+    desk.run("export --format sharegpt --output sharegpt.jsonl").ok();
+    desk.run("export --format openai --output openai.parquet").ok();
+    for path in ["sharegpt.jsonl", "openai.parquet", "hermes"] {
+        assert_eq!(desk.import(path), [0, 0, 4, 0], "{path}");
+    }
+    assert_eq!(lengths(&desk, "--source proxy"), [4, 7, 4, 12]);
 }
 
 #[test]

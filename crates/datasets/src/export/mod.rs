@@ -1,4 +1,7 @@
 //! Trajectories as rows of training data. Every row of a format has the same columns.
+//!
+//! A loader takes the types of JSONL from its first rows, and learns nothing from a null or an empty
+//! list. So what is said about a conversation is always text or a boolean.
 
 mod parquet;
 mod writer;
@@ -66,7 +69,7 @@ impl Format {
             let calls = messages.iter().flat_map(|message| &message.tool_calls);
             json!({
                 "conversations": sharegpt::write(&messages, tools.as_ref()),
-                sharegpt::CALL_IDS: Vec::from_iter(calls.map(|call| &call.id)),
+                sharegpt::CALL_IDS: Value::from_iter(calls.map(|call| call.id.as_str())).to_string(),
             })
         } else {
             json!({ "messages": weighted(trajectory, turns, &messages, only_good), "tools": schemas(trajectory) })
@@ -75,10 +78,10 @@ impl Format {
         row["timestamp"] = json!(summary.started);
         row["model"] = json!(summary.model.as_deref().unwrap_or_default());
         row["source"] = json!(summary.source);
-        row["tags"] = json!(summary.tags);
+        row["tags"] = json!(summary.tags.join(","));
         row["rated"] = json!(summary.rating.map_or("unrated".into(), |verdict| verdict.to_string()));
+        row["faults"] = json!(Vec::from_iter(faults.iter().map(Fault::to_string)).join(","));
         row["completed"] = json!(!faults.iter().any(cuts_short));
-        row["faults"] = json!(faults);
         row["redacted"] = json!(messages.iter().any(examples::is_redacted));
         Ok(row)
     }

@@ -143,17 +143,21 @@ fn schema(format: Format) -> String {
     let list = |name: &str, item: String| {
         format!("optional group {name} (LIST) {{ repeated group list {{ {item} }} }}")
     };
-    let words = |name| list(name, texts(&["element"]));
     let messages = |name, more: &str| {
         let call = texts(&["id", "type"]) + &group("function", texts(&["name", "arguments"]));
         let said = texts(&["role", "content", "reasoning_content", "tool_call_id"]);
         list(name, group("element", said + &list("tool_calls", group("element", call)) + more))
     };
-    let about = texts(&["id", "timestamp", "model", "source"])
-        + &[words("tags"), texts(&["rated"]), flag("completed"), words("faults"), flag("redacted")].concat();
+    let about = texts(&["id", "timestamp", "model", "source", "tags", "rated", "faults"])
+        + &flag("completed")
+        + &flag("redacted");
     let columns = match format {
         Format::ShareGpt => {
-            vec![list("conversations", group("element", texts(&["from", "value"]))), words(CALL_IDS), about]
+            vec![
+                list("conversations", group("element", texts(&["from", "value"]))),
+                texts(&[CALL_IDS]),
+                about,
+            ]
         }
         Format::OpenAi => vec![messages("messages", "optional int32 weight;"), texts(&["tools"]), about],
         Format::Dpo => {

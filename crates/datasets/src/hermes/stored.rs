@@ -96,17 +96,20 @@ fn decoded(content: Value) -> Value {
     }
 }
 
-/// The message's own text, if it holds a summary. That is nothing, unless the two were merged.
+/// The message's own text, if it holds a summary. That is nothing, unless the two were merged, which
+/// can happen again to the result.
 fn without_summary(content: &str) -> Option<&str> {
     fn after_line(text: &str) -> &str {
         text.split_once('\n').map_or("", |(_, rest)| rest.trim())
     }
-    let content = content.trim_start();
-    if let Some(wrapped) = content.strip_prefix(OWN_TEXT[0]) {
-        return wrapped.split_once(OWN_TEXT[1]).map(|(own, _)| after_line(own));
-    }
-    let is_summary = SUMMARY.iter().any(|mark| content.starts_with(mark));
-    is_summary.then(|| content.split_once(SUMMARY_END).map_or("", |(_, end)| after_line(end)))
+    let layers = std::iter::successors(Some(content.trim()), |text| {
+        if text.starts_with(OWN_TEXT[0]) {
+            return text.rsplit_once(OWN_TEXT[1]).map(|(own, _)| after_line(own));
+        }
+        let is_summary = SUMMARY.iter().any(|mark| text.starts_with(mark));
+        is_summary.then(|| text.split_once(SUMMARY_END).map_or("", |(_, end)| after_line(end)))
+    });
+    layers.skip(1).last()
 }
 
 /// The lines that are neither blank nor a note in place of a picture.

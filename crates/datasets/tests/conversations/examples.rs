@@ -141,7 +141,7 @@ fn a_failed_or_empty_reply_is_flagged_and_never_good() {
         let row = openai(&rated, None).unwrap();
         assert_eq!(
             json!([row["faults"], row["completed"], replies(&row)]),
-            json!([[fault], false, [[reply, 0]]])
+            json!([fault, false, [[reply, 0]]])
         );
     }
 }

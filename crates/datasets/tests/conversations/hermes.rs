@@ -92,7 +92,9 @@ fn compression_in_place_leaves_no_copy_and_no_summary() {
 
 #[test]
 fn a_summary_merged_into_a_message_leaves_the_message() {
-    let merged = ["…\n\nq2", "[PRIOR CONTEXT — not new]\nq2\n\n[END OF PRIOR CONTEXT — BELOW]\n\n…"];
+    let wrapped =
+        |text: &str| format!("[PRIOR CONTEXT — not new]\n{text}\n\n[END OF PRIOR CONTEXT — BELOW]\n\n…");
+    let merged: [&str; 3] = ["…\n\nq2", &wrapped("q2"), &wrapped(&wrapped("q2"))];
     for (stored, merged) in ["", " | user:q2"].into_iter().flat_map(|it| merged.map(|merged| (it, merged))) {
         Hermes::new()
             .say("a", &format!("user:q1 | assistant:a1{stored}"))
