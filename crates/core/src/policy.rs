@@ -5,6 +5,15 @@ use crate::{BackendError, Message, SampledToken, StopReason, TokenId};
 pub trait Policy {
     /// One reply for each request, in order.
     fn reply(&mut self, requests: &[ReplyRequest<'_>]) -> Result<Vec<Reply>, PolicyError>;
+
+    /// Like [`Policy::reply`], but a request that fails does not take the others with it.
+    fn reply_each(&mut self, requests: &[ReplyRequest<'_>]) -> Vec<Result<Reply, PolicyError>> {
+        match self.reply(requests) {
+            Ok(replies) => replies.into_iter().map(Ok).collect(),
+            Err(error) if requests.len() == 1 => vec![Err(error)],
+            Err(_) => requests.chunks(1).flat_map(|alone| self.reply_each(alone)).collect(),
+        }
+    }
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -68,6 +68,7 @@ OPENAI_API_KEY=your-api-key-here
 OPENAI_API_KEY=sk-...
 api_key="<your key>"
 api_key="EMPTY"
+{"password": "string?", "SECRET_KEY": "sk-lf-", "apiKey": "os.getenv('X')"}
 api_key: OPENAI_API_KEY
 ACCESS_TOKEN = "access_token"
 PWD=/home/me/project2024
@@ -115,6 +116,7 @@ fn a_password_may_be_anything_that_a_person_would_choose() {
             erases(&plain(), template, secret);
         }
     }
+    erases(&plain(), "DB_PASSWORD=§\n", "blue.whale7");
     erases(&plain(), r#"passphrase = "§""#, r#"correct \"horse\" battery"#);
     assert_eq!(plain().text(r#"{"password": 123456 }"#), r#"{"password": "[REDACTED]" }"#);
 }

@@ -108,11 +108,14 @@ impl<'a> Assignment<'a> {
         if CODE.is_match(value) {
             return false;
         }
+        let ends_line = after.is_empty() || after.starts_with(['\n', '\r', '\\']) || after.starts_with(" #");
         if self.kind == Kind::Cookie || self.in_query {
             return true;
         }
         if PATH.is_match(value) {
-            return value.len() >= 40 && is_generated(value);
+            // Passwords and keys have dots too.
+            let numbered = value.contains(|c: char| c.is_ascii_digit()) && self.is_variable() && ends_line;
+            return numbered || value.len() >= 40 && is_generated(value);
         }
         if is_generated(value) {
             return true;
@@ -120,7 +123,6 @@ impl<'a> Assignment<'a> {
         // `b"…"` is a prefix, and the others go on as code does.
         let is_code =
             self.sign.contains(['"', '\'']) || after.starts_with([',', ')', ':']) || value.len() < 3;
-        let ends_line = after.is_empty() || after.starts_with(['\n', '\r', '\\']) || after.starts_with(" #");
         let is_name = value.contains('_');
         if is_code {
             false

@@ -18,12 +18,12 @@ pub fn is_stand_in(value: &str) -> bool {
             | ^[<\[{].*[>\]}]$ | ^[<{][A-Za-z_-]*$ | %[s(] | ^%[A-Z_]+%$
             | \.\.\. | … | \*\*\* | (?:^|[_-])[xX]{3,}$ | ^[^A-Za-z0-9\x{80}-\x{10FFFF}]*$
             | ^(?:~|\.\.?)/ | ^(?:/[A-Za-z0-9_.-][a-z0-9_.-]*)+/?$ | ^[a-z]+://
-            | ^[A-Z]+(?:_[A-Z]+[0-9]?)+$
+            | ^[A-Z]+(?:_[A-Z]+[0-9]?)+$ | ^[a-z-]+-$ | ^[a-z]+(?:\.[a-z_]+)+[(\[]
             | (?i-u: ^(?:sk-)?(?:your|insert|replace|dummy|placeholder)[a-z_\x20-]*$ | [_-]here$
               | ^(?:sk-)?(?:no-key-required|no-key|not[_-]?(?:needed|required|used|set)|lm-studio|ollama
                   |empty|unused|redacted|hidden|example|test|(?:test|fake)[_-]?key|(?:api[_-]?)?key|token
                   |pass|password|none|null|nil|undefined|true|false|required|optional|default|unknown
-                  |str|string|bytes|text|bool|boolean|int|integer|number|object|any|value|bearer|basic)$)",
+                  |str|string|bytes|text|bool|boolean|int|integer|number|object|any|value|bearer|basic)\??$)",
         )
     });
     STAND_IN.is_match(value)
