@@ -162,9 +162,10 @@ fn the_users_own_keys_go_wherever_they_turn_up_but_ordinary_words_stay() {
         ("VLLM_API_KEY", "EMPTY"),
         ("LOCAL_TOKEN", "ollama"),
         ("DB_PASSWORD", "postgres"),
+        ("PWD", "/Users/me/MyApp2024"),
     ];
     let redactor = Redactor::new(&[], keys.map(|(name, value)| (name.into(), value.into()))).unwrap();
-    erases(&redactor, "x§y qwen3-8b-2507 no-key-required EMPTY ollama postgres", NOISE);
+    erases(&redactor, "x§y qwen3-8b-2507 no-key-required EMPTY ollama postgres /Users/me/MyApp2024", NOISE);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Environments, their rewards, and the runner that rolls a policy out on them.
+//! Environments, their rewards, the runner that rolls a policy out on them, and judges of recorded work.
 //!
 //! An [`Environment`] only describes a task. [`load`] builds one from what the user named, and
 //! sees to it that no held-out prompt is among the training items.
@@ -8,6 +8,7 @@ mod environment;
 mod error;
 mod hub;
 mod items;
+pub mod judge;
 mod load;
 mod number;
 mod reward;

@@ -1,5 +1,6 @@
 //! The one policy for trying again, shared by every client.
 
+use std::error::Error;
 use std::time::{Duration, Instant};
 
 use clotho_core::Interrupt;
@@ -102,6 +103,11 @@ pub(crate) fn pause(duration: Duration, interrupt: &Interrupt) -> Result<(), Int
         }
     }
     Err(Interrupted)
+}
+
+/// The outer errors only say that a request failed.
+pub(crate) fn root_cause(error: &dyn Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
 }
 
 fn is_transient(status: StatusCode) -> bool {

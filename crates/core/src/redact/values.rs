@@ -17,7 +17,7 @@ pub fn is_stand_in(value: &str) -> bool {
               ^\$(?:[{(] | [A-Z_][A-Z0-9_]*$ | [A-Za-z_:]+$) | \$\{ | \{\{ | \{[A-Za-z0-9_.]*\}
             | ^[<\[{].*[>\]}]$ | ^[<{][A-Za-z_-]*$ | %[s(] | ^%[A-Z_]+%$
             | \.\.\. | … | \*\*\* | (?:^|[_-])[xX]{3,}$ | ^[^A-Za-z0-9\x{80}-\x{10FFFF}]*$
-            | ^(?:~|\.\.?)/ | ^(?:/[A-Za-z0-9_.-][a-z0-9_.-]*)+/?$ | ^[a-z]+://
+            | ^(?:~|\.\.?|/[a-z]{3,}|/Users|/Volumes)/ | ^(?:/[A-Za-z0-9_.-][a-z0-9_.-]*)+/?$ | ^[a-z]+://
             | ^[A-Z]+(?:_[A-Z]+[0-9]?)+$ | ^[a-z-]+-$ | ^[a-z]+(?:\.[a-z_]+)+[(\[]
             | (?i-u: ^(?:sk-)?(?:your|insert|replace|dummy|placeholder)[a-z_\x20-]*$ | [_-]here$
               | ^(?:sk-)?(?:no-key-required|no-key|not[_-]?(?:needed|required|used|set)|lm-studio|ollama

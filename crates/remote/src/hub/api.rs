@@ -11,7 +11,7 @@ use serde::Deserialize;
 
 use super::settings::Settings;
 use super::{HubError, RepoKind, names};
-use crate::retry::Failure;
+use crate::retry::{Failure, root_cause};
 
 const MOST_REDIRECTS: usize = 10;
 
@@ -227,9 +227,4 @@ fn within(deadline: Option<Duration>, request: RequestBuilder) -> RequestBuilder
 
 fn header(response: &Response, name: impl reqwest::header::AsHeaderName) -> Option<&str> {
     response.headers().get(name)?.to_str().ok()
-}
-
-/// The outer errors only say that a request failed.
-fn root_cause(error: &dyn Error) -> String {
-    error.source().map_or_else(|| error.to_string(), root_cause)
 }

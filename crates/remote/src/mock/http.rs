@@ -1,6 +1,6 @@
-//! Just enough HTTP/1.1 for a mock: one request to a connection, and no request bodies.
+//! Just enough HTTP/1.1 for a mock: one request to a connection, with a body of a stated length.
 
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
@@ -22,6 +22,7 @@ pub struct Request {
     pub path: String,
     pub token: Option<String>,
     pub range_start: Option<usize>,
+    pub body: Vec<u8>,
 }
 
 #[derive(Default)]
@@ -91,9 +92,11 @@ fn exchange(mut stream: &TcpStream, answer: &impl Fn(Request) -> Response) -> io
 
 fn read_request(stream: &TcpStream) -> io::Result<Request> {
     let mut request = Request::default();
-    for line in BufReader::new(stream).lines() {
+    let mut reader = BufReader::new(stream);
+    while let Some(line) = reader.by_ref().lines().next() {
         match line?.split(' ').collect::<Vec<_>>()[..] {
-            [""] => return Ok(request),
+            [""] => return reader.read_exact(&mut request.body).map(|()| request),
+            ["content-length:", length] => request.body = vec![0; length.parse().unwrap_or_default()],
             [method, path, "HTTP/1.1"] => (request.method, request.path) = (method.into(), unescape(path)),
             ["authorization:", "Bearer", token] => request.token = Some(token.into()),
             ["range:", range] => {

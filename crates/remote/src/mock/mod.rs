@@ -10,8 +10,7 @@ use std::time::Duration;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-pub use self::http::Request;
-use self::http::{Response, Server};
+pub use self::http::{Request, Response, Server};
 use crate::{Hub, RepoKind, Retry};
 
 /// Files of this size or more are kept in large-file storage, at another origin.

@@ -1,0 +1,105 @@
+//! `judge`: ratings from rules or from a model. What could not be judged is counted, and never rated.
+
+mod settings;
+mod sitting;
+
+use clotho_chat::ChatPolicy;
+use clotho_core::{Message, Policy};
+use clotho_envs::judge::{Reviewer, Rules};
+use clotho_remote::Retry;
+use clotho_remote::endpoint::{self, Endpoint};
+use serde::Serialize;
+
+use self::settings::{DEFAULT_KEY, Settings};
+use self::sitting::Sitting;
+use crate::models::Work;
+use crate::{Agreement, App, AppError, Filter, Overrides, Result};
+
+/// A judge's own requests have this tag, in case they are recorded, and are never judged.
+const OWN_TAG: &str = "judge";
+/// Bounds the memory that a local judge plans for, whatever its context.
+const LONGEST_LOCAL: usize = 16_384;
+
+/// What to judge.
+#[derive(Clone, Default)]
+pub struct Docket {
+    pub filter: Filter,
+    /// By the rules, even if the settings name a model.
+    pub rules: bool,
+    /// Also what this judge has rated before.
+    pub again: bool,
+    /// Then new conversations, until the interrupt.
+    pub follow: bool,
+}
+
+/// The counts are of trajectories, each by what last came of it.
+#[derive(Clone, Debug, Serialize)]
+pub struct Judged {
+    pub judge: String,
+    pub good: usize,
+    pub bad: usize,
+    pub unfinished: usize,
+    pub skipped: usize,
+    pub unreadable: usize,
+    pub failed: usize,
+    /// Of every judge so far.
+    pub agreement: Vec<Agreement>,
+}
+
+impl App {
+    pub fn judge(&self, docket: &Docket, overrides: &Overrides) -> Result<Judged> {
+        let settings: Settings = self.section("judge", overrides)?;
+        let Some(model) = settings.model.as_deref().filter(|_| !docket.rules) else {
+            if !docket.rules {
+                settings.refuse_without_model()?;
+            }
+            return Sitting::open(self, Rules::NAME.into(), docket, &settings)?.hold(&mut Rules);
+        };
+        let rubric = &settings.rubric()?;
+        let sitting = Sitting::open(self, rubric.name_for(model), docket, &settings)?;
+        let (max_tokens, max_bytes) = (settings.max_tokens.get(), settings.max_bytes.get());
+        let review = |policy: &mut dyn Policy, fits: &dyn Fn(&[Message]) -> bool| {
+            sitting.hold(&mut Reviewer { policy, rubric, max_tokens, max_bytes, fits })
+        };
+        if let Some(base_url) = &settings.base_url {
+            return review(&mut self.endpoint(base_url, model, &settings)?, &|_| true);
+        }
+        let model = self.locate(model)?;
+        let longest = model.config.context.min(LONGEST_LOCAL);
+        let work = Work { longest, sequences: settings.concurrency.get(), trains: false };
+        // The machine's settings, such as `threads`, stand at the top of config.yaml.
+        let mut backend = self.open_backend(&model, &self.settings("", &Overrides::default())?, work)?;
+        // A prompt that the template refuses is passed on, to fail with its own cause.
+        let fits = |prompt: &[Message]| {
+            model
+                .chat
+                .prompt(prompt)
+                .map_or(true, |tokens| tokens.len().saturating_add(max_tokens) <= longest)
+        };
+        review(&mut ChatPolicy::new(&model.chat, &mut backend), &fits)
+    }
+
+    fn endpoint(&self, base_url: &str, model: &str, settings: &Settings) -> Result<Endpoint> {
+        let key_name = settings.key_env.as_deref().unwrap_or(DEFAULT_KEY);
+        let key = self.key(key_name).map(|key| key.trim().to_owned());
+        if key.is_none() && settings.key_env.is_some() {
+            // What was given is not repeated, since it may be the key itself.
+            return Err(AppError::Input(
+                "--key-env names no variable that is set. Put the key in the environment or in \
+                 $CLOTHO_HOME/.env, and give its name, such as OPENROUTER_API_KEY"
+                    .into(),
+            ));
+        }
+        Endpoint::new(endpoint::Settings {
+            base_url: base_url.to_owned(),
+            model: model.to_owned(),
+            key,
+            key_name: key_name.to_owned(),
+            tag: OWN_TAG,
+            concurrency: settings.concurrency,
+            retry: Retry::default(),
+            interrupt: self.interrupt.clone(),
+        })
+        .map_err(AppError::Input)
+    }
+}

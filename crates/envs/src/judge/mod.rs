@@ -1,0 +1,37 @@
+//! Judges of recorded conversations. They read the line that the user saw, up to its last reply.
+
+mod exhibit;
+mod reviewer;
+mod rules;
+#[cfg(test)]
+mod tests;
+
+use clotho_core::{PolicyError, Trajectory, Verdict};
+
+pub use self::reviewer::{Reviewer, Rubric};
+pub use self::rules::Rules;
+
+pub trait Judge {
+    /// One ruling for each trajectory, in order.
+    fn judge(&mut self, trajectories: &[Trajectory]) -> Vec<Ruling>;
+}
+
+/// Only the first of these is a rating.
+#[derive(Debug)]
+pub enum Ruling {
+    Rated {
+        verdict: Verdict,
+        note: String,
+    },
+    /// The agent is in the middle of its tool calls, or has not replied yet.
+    Unfinished,
+    /// It is not for this judge to say.
+    Abstained,
+    /// What the model did in place of giving a verdict.
+    Unreadable(String),
+    Failed(PolicyError),
+}
+
+fn is_unfinished(trajectory: &Trajectory) -> bool {
+    trajectory.turns.last().is_none_or(|turn| !turn.reply.tool_calls.is_empty())
+}

@@ -1,0 +1,212 @@
+//! A model behind an OpenAI-style API, as a [`Policy`].
+
+#[cfg(test)]
+mod tests;
+
+use std::num::NonZero;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use clotho_core::{
+    BackendError, Finish, Interrupt, Policy, PolicyError, Redactor, Reply, ReplyRequest, StopReason, openai,
+};
+use reqwest::blocking::Client;
+use reqwest::header::{CONTENT_TYPE, HeaderMap};
+use reqwest::{StatusCode, Url, redirect};
+use serde_json::{Value, json};
+
+use crate::Retry;
+use crate::dialect::{Choice, Dialect};
+use crate::retry::{Failure, Interrupted, POLL, root_cause};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
+/// A model on a processor may take minutes over a long prompt.
+const REPLY_TIMEOUT: Duration = Duration::from_secs(600);
+
+pub struct Endpoint(Arc<Shared>);
+
+pub struct Settings {
+    /// It usually ends in `/v1`.
+    pub base_url: String,
+    pub model: String,
+    pub key: Option<String>,
+    /// The variable that the key is in, or should be.
+    pub key_name: String,
+    /// Marks the requests, if they pass through `clotho serve`.
+    pub tag: &'static str,
+    pub concurrency: NonZero<usize>,
+    pub retry: Retry,
+    pub interrupt: Interrupt,
+}
+
+struct Shared {
+    settings: Settings,
+    url: Url,
+    client: Client,
+    /// OpenAI's reasoning models refuse `max_tokens` and a temperature, while Ollama ignores
+    /// `max_completion_tokens`. Only a refusal tells them apart.
+    is_reasoning: AtomicBool,
+}
+
+enum Error {
+    /// Another prompt might do better.
+    Prompt(String),
+    Endpoint(String),
+    Interrupted,
+}
+
+impl Endpoint {
+    /// The error says which setting is wrong.
+    pub fn new(settings: Settings) -> Result<Self, String> {
+        let base = Url::parse(&settings.base_url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let mut url = base.ok_or("--base-url is not an HTTP URL; give one such as http://localhost:11434/v1")?;
+        url.set_path(&format!("{}/chat/completions", url.path().trim_end_matches('/')));
+        if settings.key.as_ref().is_some_and(|key| !key.bytes().all(|byte| byte.is_ascii_graphic())) {
+            let name = &settings.key_name;
+            return Err(format!("cannot use {name}: copy the key again, without spaces or line breaks"));
+        }
+        let client = Client::builder()
+            .user_agent(concat!("clotho/", env!("CARGO_PKG_VERSION")))
+            .redirect(redirect::Policy::none())
+            .connect_timeout(CONNECT_TIMEOUT)
+            .timeout(REPLY_TIMEOUT)
+            .build()
+            .map_err(|error| format!("cannot set up HTTPS: {}", root_cause(&error)))?;
+        Ok(Self(Arc::new(Shared { settings, url, client, is_reasoning: AtomicBool::new(false) })))
+    }
+}
+
+impl Policy for Endpoint {
+    fn reply(&mut self, requests: &[ReplyRequest<'_>]) -> Result<Vec<Reply>, PolicyError> {
+        self.reply_each(requests).into_iter().collect()
+    }
+
+    fn reply_each(&mut self, requests: &[ReplyRequest<'_>]) -> Vec<Result<Reply, PolicyError>> {
+        let bodies: Arc<[Value]> = requests.iter().map(|request| self.0.body(request)).collect();
+        let (taken, (sender, receiver)) = (Arc::new(AtomicUsize::new(0)), mpsc::channel());
+        // The workers are not joined, so that an interrupt need not wait for a slow reply.
+        for sender in std::iter::repeat_n(sender, self.0.settings.concurrency.get().min(bodies.len())) {
+            let (shared, bodies, taken) = (Arc::clone(&self.0), Arc::clone(&bodies), Arc::clone(&taken));
+            std::thread::spawn(move || {
+                let indices = std::iter::repeat_with(|| taken.fetch_add(1, Ordering::Relaxed));
+                let mut replies = indices.map_while(|index| Some((index, shared.ask(bodies.get(index)?))));
+                replies.try_for_each(|reply| sender.send(reply))
+            });
+        }
+        let mut replies = Vec::from_iter(requests.iter().map(|_| Err(Error::Interrupted)));
+        loop {
+            match receiver.recv_timeout(POLL) {
+                Ok((index, reply)) => replies[index] = reply,
+                Err(mpsc::RecvTimeoutError::Timeout) if !self.0.settings.interrupt.is_raised() => {}
+                Err(_) => break,
+            }
+        }
+        replies.into_iter().enumerate().map(|(index, reply)| reply.map_err(|error| error.at(index))).collect()
+    }
+}
+
+impl Shared {
+    fn body(&self, &ReplyRequest { messages, max_tokens, temperature, seed }: &ReplyRequest<'_>) -> Value {
+        let messages = Value::from_iter(messages.iter().map(openai::write_message));
+        let model = &self.settings.model;
+        let mut body =
+            json!({ "model": model, "messages": messages, "max_tokens": max_tokens, "temperature": temperature });
+        // Some servers refuse a seed, and a greedy reply needs none. Others take only 31 bits.
+        if temperature > 0.0 {
+            body["seed"] = json!(seed % (1 << 31));
+        }
+        body
+    }
+
+    fn ask(&self, body: &Value) -> Result<Reply, Error> {
+        let send = |body: &Value| self.settings.retry.run(&self.settings.interrupt, || self.attempt(body));
+        if !self.is_reasoning.load(Ordering::Relaxed) {
+            match send(body) {
+                Err(Error::Prompt(cause)) if cause.contains("Use 'max_completion_tokens'") => {
+                    self.is_reasoning.store(true, Ordering::Relaxed);
+                }
+                outcome => return outcome,
+            }
+        }
+        let fields = body.as_object().into_iter().flatten().filter(|(key, _)| *key != "temperature");
+        send(&fields.map(|(key, value)| (key.replace("max_tokens", "max_completion_tokens"), value.clone())).collect())
+    }
+
+    fn attempt(&self, body: &Value) -> Result<Reply, Failure<Error>> {
+        let mut request = self.client.post(self.url.clone()).header("x-clotho-tag", self.settings.tag);
+        if let Some(key) = &self.settings.key {
+            request = request.bearer_auth(key);
+        }
+        let request = request.header(CONTENT_TYPE, "application/json").body(body.to_string());
+        let response = request.send().map_err(|error| self.unreachable(error))?;
+        let (status, headers) = (response.status(), response.headers().clone());
+        let body = response.bytes().map_err(|error| self.unreachable(error))?;
+        let Choice { message, outcome } = Dialect::Chat.read_reply(status.as_u16(), &body).swap_remove(0);
+        if outcome.failed() {
+            let cause = outcome.error.as_deref().unwrap_or("the reply was cancelled");
+            return Err(self.refusal(if status.is_success() { hidden_status(&body) } else { status }, &headers, cause));
+        }
+        let is_cut = matches!(outcome.finish_reason, Some(Finish::Length | Finish::ContentFilter));
+        let thinking = message.reasoning.map(|thinking| format!("<think>\n{thinking}\n</think>\n"));
+        Ok(Reply {
+            text: thinking.unwrap_or_default() + &message.content,
+            stop: if is_cut { StopReason::Length } else { StopReason::Stop },
+            trace: None,
+        })
+    }
+
+    fn refusal(&self, status: StatusCode, headers: &HeaderMap, cause: &str) -> Failure<Error> {
+        let Settings { key, key_name, .. } = &self.settings;
+        let cure = match (status.as_u16(), key) {
+            (401 | 403, None) => format!("set {key_name}, or name another variable with --key-env"),
+            (401 | 403, Some(_)) => format!("check the key in {key_name}, or name another variable with --key-env"),
+            (402, _) => "add credit to the account".into(),
+            (400 | 413 | 422, _) => "check --model, and that it can take a prompt of this length".into(),
+            (429, _) => "try again later, or lower --concurrency".into(),
+            (300..500, _) => "check --model, and that --base-url is the API's own, ending in /v1".into(),
+            _ => "check --base-url, or try again later".into(),
+        };
+        // A refusal may quote the key. One this short is a stand-in, and may be part of any word.
+        let key = key.as_ref().filter(|key| key.len() >= 8);
+        let cause = key.map_or_else(|| cause.to_owned(), |key| cause.replace(key, Redactor::PLACEHOLDER));
+        let message = format!("{} answered: {}; {cure}", self.origin(), cause.trim_end_matches('.'));
+        let blames_prompt = matches!(status.as_u16(), 400 | 413 | 422);
+        let error = if blames_prompt { Error::Prompt(message) } else { Error::Endpoint(message) };
+        Failure::of_response(error, status, headers)
+    }
+
+    fn unreachable(&self, error: reqwest::Error) -> Failure<Error> {
+        let (origin, cause) = (self.origin(), root_cause(&error.without_url()));
+        let message = format!("cannot reach {origin}: {cause}; check --base-url, and that the server is running");
+        Failure::transient(Error::Endpoint(message))
+    }
+
+    /// The rest of the URL may hold a password or a token.
+    fn origin(&self) -> String {
+        self.url.origin().ascii_serialization()
+    }
+}
+
+/// OpenRouter and llama.cpp put the status of an error that came after the headers into its `code`.
+fn hidden_status(body: &[u8]) -> StatusCode {
+    let code = serde_json::from_slice(body).ok().and_then(|reply: Value| reply["error"]["code"].as_u64());
+    let status = code.and_then(|code| StatusCode::from_u16(code.try_into().ok()?).ok());
+    status.filter(StatusCode::is_client_error).unwrap_or(StatusCode::BAD_GATEWAY)
+}
+
+impl Error {
+    fn at(self, index: usize) -> PolicyError {
+        match self {
+            Self::Prompt(reason) => PolicyError::Prompt { index, reason },
+            Self::Endpoint(message) => BackendError::Failed(message.into()).into(),
+            Self::Interrupted => BackendError::Interrupted.into(),
+        }
+    }
+}
+
+impl From<Interrupted> for Error {
+    fn from(_: Interrupted) -> Self {
+        Self::Interrupted
+    }
+}
