@@ -174,11 +174,14 @@ fn bad_settings_are_refused_before_any_request() {
 }
 
 #[test]
-fn a_local_model_that_babbles_rates_nothing() {
+fn a_local_model_is_a_judge_too_unless_it_babbles() {
     let desk = desk_with([chat("yes")]);
     desk.write("home/config.yaml", "judge: {max_tokens: 4}");
     desk.run("judge --model model").fails(1, &["nothing could be judged", "the reply"]);
     assert!(ratings(&desk, 1).is_empty());
+    clotho_fixtures::write_reciter(&desk.path("model"), "Curt. Verdict: bad").unwrap();
+    assert_eq!(desk.run("judge --model model").ok()["bad"], 1);
+    assert_eq!(ratings(&desk, 1)[0]["note"], "Curt.");
 }
 
 /// `judge --follow`, killed when it is dropped.

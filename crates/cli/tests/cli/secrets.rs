@@ -55,6 +55,8 @@ fn assert_nothing_leaked(desk: &Desk) {
     let bytes = Vec::from_iter(files(&desk.path("home")).iter().flat_map(|file| fs::read(file).unwrap()));
     assert_clean("the home", &String::from_utf8_lossy(&bytes));
     assert_clean("show", &desk.run("show 1").ok().to_string());
+    // Pairs and labels need replies without a placeholder.
+    desk.run("rate 1 bad --correction Sorry").ok();
     for format in ["sharegpt", "openai", "dpo", "kto"] {
         desk.run(&format!("export --format {format} --output {format}.jsonl")).ok();
         assert_clean(format, &fs::read_to_string(desk.path(&format!("{format}.jsonl"))).unwrap());
@@ -65,10 +67,13 @@ fn assert_nothing_leaked(desk: &Desk) {
 fn no_secret_that_passes_through_the_proxy_is_written() {
     let upstream = Server::start(|request| {
         let echo = format!("{} and {MARK}5", request.token.unwrap());
-        if String::from_utf8(request.body).unwrap().contains("refuse") {
+        let body = String::from_utf8(request.body).unwrap();
+        if body.contains("refuse") {
             return Response::new(401, json!({ "error": { "message": format!("not {echo}") } }).to_string());
         }
-        let choice = json!({ "message": { "role": "assistant", "content": echo }, "finish_reason": "stop" });
+        let content = if body.contains("Thanks") { "Bye" } else { &echo };
+        let choice =
+            json!({ "message": { "role": "assistant", "content": content }, "finish_reason": "stop" });
         Response::new(200, json!({ "choices": [choice] }).to_string())
             .header("content-type", "application/json")
     });
@@ -82,6 +87,8 @@ fn no_secret_that_passes_through_the_proxy_is_written() {
     };
     let reply = ask(conversation());
     assert!(reply.text.contains(&format!("{MARK}6")), "the client gets what the upstream sent");
+    let thanks = [reply.ok()["choices"][0]["message"].take(), json!({ "role": "user", "content": "Thanks" })];
+    ask([conversation(), thanks.into()].concat()).ok();
     ask(vec![json!({ "role": "user", "content": "refuse" })]).fails(401, MARK);
     let (id, note) = (reply.header("x-clotho-turn"), format!("it leaked {}", shaped()));
     served.post("/v1/feedback", json!({ "id": id, "rating": "bad", "note": note, "correction": note })).ok();
@@ -96,8 +103,11 @@ fn no_secret_that_passes_through_the_proxy_is_written() {
 fn no_secret_in_an_imported_file_or_a_rating_is_written() {
     let (desk, mut messages) = (desk(), conversation());
     messages.push(json!({ "role": "assistant", "content": format!("It is {MARK}5") }));
-    let broken = json!({ "messages": [{ "role": shaped(), "content": "hi" }] });
-    desk.write("chats.jsonl", &format!("{}\n{broken}\n", json!({ "messages": messages })));
+    messages.extend([
+        json!({ "role": "user", "content": "Thanks" }),
+        json!({ "role": "assistant", "content": "Bye" }),
+    ]);
+    desk.write("chats.jsonl", &json!({ "messages": messages }).to_string());
     for line in ["import chats.jsonl", &format!("rate 1 bad --note {0} --correction {0}", shaped()), "judge"]
     {
         let outcome = desk.run(line);

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 /// A shorter text is searched about as fast as it is looked up.
-const SHORTEST: usize = 256;
+const SHORTEST: usize = 32;
 const MOST_BYTES: usize = 8 << 20;
 /// What an entry takes in the table, with its share of the free slots.
 const ENTRY_BYTES: usize = 128;

@@ -60,7 +60,8 @@ impl Endpoint {
     /// The error says which setting is wrong.
     pub fn new(settings: Settings) -> Result<Self, String> {
         let base = Url::parse(&settings.base_url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let mut url = base.ok_or("--base-url is not an HTTP URL; give one such as http://localhost:11434/v1")?;
+        let mut url =
+            base.ok_or("--base-url is not an HTTP URL; give one such as http://localhost:11434/v1")?;
         url.set_path(&format!("{}/chat/completions", url.path().trim_end_matches('/')));
         if settings.key.as_ref().is_some_and(|key| !key.bytes().all(|byte| byte.is_ascii_graphic())) {
             let name = &settings.key_name;
@@ -110,8 +111,7 @@ impl Shared {
     fn body(&self, &ReplyRequest { messages, max_tokens, temperature, seed }: &ReplyRequest<'_>) -> Value {
         let messages = Value::from_iter(messages.iter().map(openai::write_message));
         let model = &self.settings.model;
-        let mut body =
-            json!({ "model": model, "messages": messages, "max_tokens": max_tokens, "temperature": temperature });
+        let mut body = json!({ "model": model, "messages": messages, "max_tokens": max_tokens, "temperature": temperature });
         // Some servers refuse a seed, and a greedy reply needs none. Others take only 31 bits.
         if temperature > 0.0 {
             body["seed"] = json!(seed % (1 << 31));
@@ -130,7 +130,11 @@ impl Shared {
             }
         }
         let fields = body.as_object().into_iter().flatten().filter(|(key, _)| *key != "temperature");
-        send(&fields.map(|(key, value)| (key.replace("max_tokens", "max_completion_tokens"), value.clone())).collect())
+        send(
+            &fields
+                .map(|(key, value)| (key.replace("max_tokens", "max_completion_tokens"), value.clone()))
+                .collect(),
+        )
     }
 
     fn attempt(&self, body: &Value) -> Result<Reply, Failure<Error>> {
@@ -145,7 +149,11 @@ impl Shared {
         let Choice { message, outcome } = Dialect::Chat.read_reply(status.as_u16(), &body).swap_remove(0);
         if outcome.failed() {
             let cause = outcome.error.as_deref().unwrap_or("the reply was cancelled");
-            return Err(self.refusal(if status.is_success() { hidden_status(&body) } else { status }, &headers, cause));
+            return Err(self.refusal(
+                if status.is_success() { hidden_status(&body) } else { status },
+                &headers,
+                cause,
+            ));
         }
         let is_cut = matches!(outcome.finish_reason, Some(Finish::Length | Finish::ContentFilter));
         let thinking = message.reasoning.map(|thinking| format!("<think>\n{thinking}\n</think>\n"));
@@ -160,7 +168,9 @@ impl Shared {
         let Settings { key, key_name, .. } = &self.settings;
         let cure = match (status.as_u16(), key) {
             (401 | 403, None) => format!("set {key_name}, or name another variable with --key-env"),
-            (401 | 403, Some(_)) => format!("check the key in {key_name}, or name another variable with --key-env"),
+            (401 | 403, Some(_)) => {
+                format!("check the key in {key_name}, or name another variable with --key-env")
+            }
             (402, _) => "add credit to the account".into(),
             (400 | 413 | 422, _) => "check --model, and that it can take a prompt of this length".into(),
             (429, _) => "try again later, or lower --concurrency".into(),
@@ -178,7 +188,8 @@ impl Shared {
 
     fn unreachable(&self, error: reqwest::Error) -> Failure<Error> {
         let (origin, cause) = (self.origin(), root_cause(&error.without_url()));
-        let message = format!("cannot reach {origin}: {cause}; check --base-url, and that the server is running");
+        let message =
+            format!("cannot reach {origin}: {cause}; check --base-url, and that the server is running");
         Failure::transient(Error::Endpoint(message))
     }
 

@@ -22,7 +22,8 @@ fn settings(server: &Server) -> Settings {
 
 fn ask(settings: Settings, prompts: &[&str]) -> Vec<Result<Reply, PolicyError>> {
     let prompts = Vec::from_iter(prompts.iter().map(|&prompt| [Message::new(Role::User, prompt)]));
-    let requests = prompts.iter().map(|messages| ReplyRequest { messages, max_tokens: 9, temperature: 0.0, seed: 0 });
+    let requests =
+        prompts.iter().map(|messages| ReplyRequest { messages, max_tokens: 9, temperature: 0.0, seed: 0 });
     Endpoint::new(settings).unwrap().reply_each(&Vec::from_iter(requests))
 }
 
@@ -40,7 +41,8 @@ fn refused(status: u16, code: u16, message: &str) -> Response {
 
 /// Gives these responses in turn, and keeps the requests.
 fn scripted(responses: impl IntoIterator<Item = Response>) -> (Server, Arc<Mutex<Vec<Request>>>) {
-    let (responses, seen) = (Mutex::new(Vec::from_iter(responses).into_iter()), Arc::new(Mutex::new(Vec::new())));
+    let (responses, seen) =
+        (Mutex::new(Vec::from_iter(responses).into_iter()), Arc::new(Mutex::new(Vec::new())));
     let log = Arc::clone(&seen);
     let server = Server::start(move |request| {
         log.lock().unwrap().push(request);
@@ -103,7 +105,10 @@ fn a_reasoning_model_is_asked_again_in_its_own_terms() {
     let settings = Settings { concurrency: NonZero::<usize>::MIN, ..settings(&server) };
     assert!(ask(settings, &["a", "b"]).iter().all(Result::is_ok));
     let messages = json!([{ "role": "user", "content": "b" }]);
-    assert_eq!(body(&seen.lock().unwrap()[2]), json!({ "model": "m", "messages": messages, "max_completion_tokens": 9 }));
+    assert_eq!(
+        body(&seen.lock().unwrap()[2]),
+        json!({ "model": "m", "messages": messages, "max_completion_tokens": 9 })
+    );
 }
 
 #[test]
