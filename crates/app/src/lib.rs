@@ -83,7 +83,12 @@ impl App {
     }
 
     pub fn warn(&self, text: impl AsRef<str>) {
-        self.tell(Event::Warning(text.as_ref()));
+        self.tell(Event::Warning(&self.redacted(text.as_ref())));
+    }
+
+    /// For a warning or an error, which may quote the user's text and end up in a log.
+    pub fn redacted(&self, text: &str) -> String {
+        self.redactor().map_or_else(|_| text.into(), |redactor| redactor.text(text).into())
     }
 
     /// The records that could be read. One that cannot is reported, and does not hide the others.

@@ -39,12 +39,7 @@ fn main() -> ExitCode {
     let words = args::normalise(std::env::args_os());
     let wants_json = words.iter().any(|word| word == "--json");
     let output = match Cli::try_parse_from(words) {
-        Ok(cli) => {
-            let progress = Arc::new(Progress::default());
-            let outcome = run(cli, Arc::clone(&progress));
-            progress.clear();
-            outcome.unwrap_or_else(|error| failure(&error))
-        }
+        Ok(cli) => execute(cli),
         Err(usage) if wants_json && usage.use_stderr() => {
             _ = usage.print();
             Output {
@@ -65,9 +60,19 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(Cli { command, json }: Cli, progress: Arc<Progress>) -> Result<Output, AppError> {
-    let app =
-        Arc::new(App::open(catch_interrupts(Arc::clone(&progress)), move |event| progress.show(event))?);
+fn execute(cli: Cli) -> Output {
+    let progress = Arc::new(Progress::default());
+    let shown = Arc::clone(&progress);
+    let app = match App::open(catch_interrupts(Arc::clone(&progress)), move |event| shown.show(event)) {
+        Ok(app) => Arc::new(app),
+        Err(error) => return failure(&error, &error.to_string()),
+    };
+    let outcome = run(cli, &app);
+    progress.clear();
+    outcome.unwrap_or_else(|error| failure(&error, &app.redacted(&error.to_string())))
+}
+
+fn run(Cli { command, json }: Cli, app: &Arc<App>) -> Result<Output, AppError> {
     Ok(match command {
         Command::Train(TrainCommand::Grpo(args)) => {
             output(&app.train_grpo(&args.task.env, &args::overrides(&args, &args.task))?, report::trained)
@@ -88,14 +93,14 @@ fn run(Cli { command, json }: Cli, progress: Arc<Progress>) -> Result<Output, Ap
         }
         Command::Adapter(AdapterCommand::List) => output(app.adapters()?.as_slice(), report::adapters),
         Command::Adapter(AdapterCommand::Show { name }) => output(&app.adapter(&name)?, report::adapter),
-        Command::Serve(command) => command.run(&app)?,
-        Command::Import(command) => command.run(&app)?,
-        Command::Export(command) => command.run(&app)?,
-        Command::Judge(command) => command.run(&app)?,
-        Command::List(command) => command.run(&app, json)?,
-        Command::Show(command) => command.run(&app)?,
-        Command::Rate(command) => command.run(&app)?,
-        Command::Forget(command) => command.run(&app)?,
+        Command::Serve(command) => command.run(app)?,
+        Command::Import(command) => command.run(app)?,
+        Command::Export(command) => command.run(app)?,
+        Command::Judge(command) => command.run(app)?,
+        Command::List(command) => command.run(app, json)?,
+        Command::Show(command) => command.run(app)?,
+        Command::Rate(command) => command.run(app)?,
+        Command::Forget(command) => command.run(app)?,
         Command::Doctor => {
             let checks = app.doctor();
             let ok = checks.iter().all(|check| check.status != Finding::Failed);
@@ -112,13 +117,9 @@ fn output<T: Serialize + ?Sized>(result: &T, text: fn(&T) -> String) -> Output {
     Output { json: json!(result), text: text(result), status: 0 }
 }
 
-fn failure(error: &AppError) -> Output {
-    progress::say(format!(
-        "{} {}",
-        style("error:").for_stderr().red().bold(),
-        report::printable(&error.to_string())
-    ));
-    let mut json = json!({ "error": error.to_string() });
+fn failure(error: &AppError, text: &str) -> Output {
+    progress::say(format!("{} {}", style("error:").for_stderr().red().bold(), report::printable(text)));
+    let mut json = json!({ "error": text });
     if let AppError::Run { run_id, .. } = error {
         json["run_id"] = json!(run_id);
     }

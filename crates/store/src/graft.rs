@@ -73,8 +73,35 @@ impl<'a> Tree<'a> {
 
     /// Follows the line as far as it is there, adds the rest, and returns its turns.
     pub fn graft(&mut self, line: &Line, script: &Script) -> Result<Vec<TurnId>> {
-        let mut path = Vec::<TurnId>::new();
-        for (index, (step, (at, outcome))) in line.steps.iter().zip(&script.facts).enumerate() {
+        self.graft_from(0, Vec::new(), line, script)
+    }
+
+    /// The same for a line whose middle may have been summarised away. It is taken up at its last
+    /// reply that stands further down the stored line, and that ends one of the two.
+    pub fn graft_abridged(&mut self, line: &Line, script: &Script) -> Result<Vec<TurnId>> {
+        let alike =
+            |here: usize, there: usize| line.steps[here].likeness == self.nodes[&self.seen[there]].likeness;
+        let (steps, seen) = (line.steps.len(), self.seen.len());
+        let shared = (0..steps.min(seen)).take_while(|&index| alike(index, index)).count();
+        let ends_here = (steps..seen).map(|there| (steps.wrapping_sub(1), there));
+        let ends_there = (0..steps).rev().map(|here| (here, seen.saturating_sub(1)));
+        match ends_here
+            .chain(ends_there)
+            .find(|&(here, there)| (shared..there).contains(&here) && alike(here, there))
+        {
+            Some((here, there)) => self.graft_from(here + 1, self.seen[..=there].to_vec(), line, script),
+            None => self.graft(line, script),
+        }
+    }
+
+    fn graft_from(
+        &mut self,
+        start: usize,
+        mut path: Vec<TurnId>,
+        line: &Line,
+        script: &Script,
+    ) -> Result<Vec<TurnId>> {
+        for (index, (step, (at, outcome))) in line.steps.iter().zip(&script.facts).enumerate().skip(start) {
             if let Some(known) = self.find(path.last().copied(), step)? {
                 path.push(known);
                 continue;

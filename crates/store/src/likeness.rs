@@ -80,8 +80,7 @@ impl Step<'_> {
     }
 }
 
-/// Blind to reasoning, call ids, the order of arguments, outer white space, and the spacing of a
-/// tool's JSON.
+/// Blind to reasoning, call ids, outer white space, and how the JSON of arguments or a result is written.
 pub(crate) fn of(message: &Message) -> Likeness {
     let mut hasher = Hasher::new();
     let text = message.content.trim();
@@ -92,19 +91,13 @@ pub(crate) fn of(message: &Message) -> Likeness {
         Role::Tool => (b"t", text),
     };
     hasher.update(role);
-    if message.role == Role::Tool && text.starts_with(['{', '[']) {
-        let mut dense = text.as_bytes().to_vec();
-        dense.retain(|byte| !byte.is_ascii_whitespace());
-        feed(&mut hasher, &dense);
-    } else {
-        feed(&mut hasher, text.as_bytes());
+    match (message.role == Role::Tool).then(|| serde_json::from_str(text)) {
+        Some(Ok(result)) => feed_json(&mut hasher, result),
+        _ => feed(&mut hasher, text.as_bytes()),
     }
     for call in &message.tool_calls {
-        let mut arguments = call.arguments.clone();
-        arguments.sort_all_objects();
-        respell_numbers(&mut arguments);
         feed(&mut hasher, call.name.as_bytes());
-        feed(&mut hasher, arguments.to_string().as_bytes());
+        feed_json(&mut hasher, call.arguments.clone());
     }
     Likeness::from_le_bytes(finish(&hasher))
 }
@@ -120,6 +113,12 @@ pub(crate) fn digest(text: &str) -> Digest {
 /// Whether it came in a field of its own or in a think block.
 pub(crate) fn thinking(reply: &Message) -> Option<&str> {
     reply.reasoning.as_deref().map(str::trim).or(split_thinking(&reply.content).0)
+}
+
+fn feed_json(hasher: &mut Hasher, mut json: Value) {
+    json.sort_all_objects();
+    respell_numbers(&mut json);
+    feed(hasher, json.to_string().as_bytes());
 }
 
 /// JavaScript sends `2.0` back as `2`.

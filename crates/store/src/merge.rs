@@ -66,7 +66,9 @@ fn add(db: &Connection, transcript: Transcript, forgotten: Forgotten) -> Result<
         let script = Script::from(entries);
         rewound.extend(tree.graft(&Line::of(&script.messages), &script)?);
     }
-    let path = tree.graft(&line, &script)?;
+    // A source that tells what was rewound has left nothing out.
+    let is_whole = origin.is_none() || !rewound.is_empty();
+    let path = if is_whole { tree.graft(&line, &script)? } else { tree.graft_abridged(&line, &script)? };
     let (end, head) = (path.last(), state.head.map(|head| &tree.nodes[&head]));
     let moves = match head {
         None => end.is_some() || line.tail.len() > state.tail_length,

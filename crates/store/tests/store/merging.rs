@@ -21,6 +21,16 @@ fn a_session_grows_and_an_older_copy_does_not_shorten_it() {
 }
 
 #[test]
+fn a_copy_with_its_middle_summarised_does_not_replace_the_whole() {
+    let (mut bench, whole) = (Bench::new(), "u:hi | a:one | u:2 | a:two | u:3 | c:write | t:ok | a:three");
+    bench.add(session("h:1", whole));
+    let abridged = "u:hi | a:one | u:2 | c:shortened | t:ok | a:three";
+    assert_eq!(bench.add(session("h:1", abridged)), Added::Known(ONE));
+    assert_eq!(bench.add(session("h:1", &format!("{abridged} | u:4 | a:four"))), Added::Grown(ONE));
+    assert_eq!((bench.lines(), bench.only().branches.len()), (vec![format!("{whole} | u:4 | a:four")], 0));
+}
+
+#[test]
 fn an_undo_moves_the_line_back_and_keeps_the_branch() {
     let (mut bench, long) = (Bench::new(), "u:hi | a:one | u:oops | a:done");
     bench.add(session("h:1", long));
@@ -40,11 +50,13 @@ fn an_undo_moves_the_line_back_and_keeps_the_branch() {
 fn what_the_proxy_recorded_is_known_from_a_log_or_an_export() {
     let mut bench = Bench::new();
     bench.ask("s:sent | u:go [memory] | c:ls");
-    bench.ask(r#"s:sent | u:go | c:ls | t:{"a":1} | a:"#);
-    bench.ask(r#"s:sent | u:go | c:ls | t:{"a":1} | a: | u:[you said nothing] | a:Here is the whole list."#);
+    bench.ask(r#"s:sent | u:go | c:ls | t:{"a":"\u00e9"} | a:"#);
+    bench.ask(
+        r#"s:sent | u:go | c:ls | t:{"a":"\u00e9"} | a: | u:[you said nothing] | a:Here is the whole list."#,
+    );
     let before = bench.lines();
-    assert_eq!(bench.add(row(&before[0].replace(":1", ": 1"))), Added::Known(ONE));
-    let logged = r#"s:logged | u:go | c:ls | t:{"a":1} | a:Here is the whole list."#;
+    assert_eq!(bench.add(row(&before[0].replace(r#":"\u00e9"#, r#": "é"#))), Added::Known(ONE));
+    let logged = r#"s:logged | u:go | c:ls | t:{"a":"\u00e9"} | a:Here is the whole list."#;
     assert_eq!([(); 2].map(|()| bench.add(session("h:1", logged))), [Added::Known(ONE); 2]);
     assert_eq!((bench.lines(), bench.only().branches.len()), (before, 0));
 }
@@ -125,6 +137,15 @@ fn a_forgotten_session_comes_back_only_when_asked_for() {
 
 proptest! {
     #![proptest_config(seeded())]
+
+    #[test]
+    fn a_session_imported_as_it_grows_is_whole_however_it_repeats_itself(text in "u:[xy]( \\| [ua]:[xy]){0,12}") {
+        let (mut bench, parts) = (Bench::new(), Vec::from_iter(text.split(" | ")));
+        for length in (1..=parts.len()).chain(1..parts.len()) {
+            bench.add(session("h:1", &parts[..length].join(" | ")));
+        }
+        prop_assert_eq!((bench.lines(), bench.only().branches.len()), (vec![text.clone()], 0));
+    }
 
     #[test]
     fn any_rows_read_back_and_add_nothing_the_second_time(
