@@ -75,7 +75,8 @@ impl Format {
             json!({ "messages": weighted(trajectory, turns, &messages, only_good), "tools": schemas(trajectory) })
         };
         row["id"] = json!(summary.id);
-        row["timestamp"] = json!(summary.started);
+        // Arrow would take whole seconds for a type of their own, and then refuse a fraction.
+        row["timestamp"] = json!(format!("{:.3}", summary.started));
         row["model"] = json!(summary.model.as_deref().unwrap_or_default());
         row["source"] = json!(summary.source);
         row["tags"] = json!(summary.tags.join(","));

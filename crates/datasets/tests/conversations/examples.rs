@@ -133,6 +133,13 @@ fn a_good_row_ends_at_its_last_good_turn_before_any_bad_one() {
 }
 
 #[test]
+fn what_is_said_about_a_conversation_has_a_type_even_when_it_is_nothing() {
+    let row = Format::ShareGpt.rows(&trajectory(&["a"], &[], &[]), None).next().unwrap().unwrap();
+    let about = ["tool_call_ids", "model", "tags", "faults", "timestamp"].map(|column| &row[column]);
+    assert_eq!(about, ["[]", "", "", "", "1970-01-01T00:00:00.000Z"]);
+}
+
+#[test]
 fn a_failed_or_empty_reply_is_flagged_and_never_good() {
     for (reply, fault) in [("error", "error"), (" ", "empty")] {
         let rated = trajectory(&[reply], &[], &[(1, "good")]);
