@@ -219,7 +219,7 @@ impl Imported {
             app.warn(format!("more rows are broken; --json names the first {MOST_NAMED}"));
         }
         if self.skipped <= MOST_NAMED {
-            let (file, error) = (bad.place.file.to_string(), bad.flaw.to_string());
+            let (file, error) = (bad.place.file.to_string(), app.redacted(&bad.flaw.to_string()));
             self.places.push(Skipped { file, line: bad.place.line, error });
         }
     }
