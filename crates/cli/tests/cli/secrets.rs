@@ -107,7 +107,8 @@ fn no_secret_in_an_imported_file_or_a_rating_is_written() {
         json!({ "role": "user", "content": "Thanks" }),
         json!({ "role": "assistant", "content": "Bye" }),
     ]);
-    desk.write("chats.jsonl", &json!({ "messages": messages }).to_string());
+    let broken = json!({ "messages": [{ "role": shaped(), "content": "hi" }] });
+    desk.write("chats.jsonl", &format!("{}\n{broken}\n", json!({ "messages": messages })));
     for line in ["import chats.jsonl", &format!("rate 1 bad --note {0} --correction {0}", shaped()), "judge"]
     {
         let outcome = desk.run(line);
