@@ -38,7 +38,6 @@ pub struct LeftOut {
 }
 
 impl App {
-    /// With no rows to write, it fails and leaves any earlier file as it was.
     pub fn export(&self, request: &Request) -> Result<Exported> {
         let Some(path) = &request.output else {
             return self.write_rows(request, Writer::jsonl(io::stdout()), Path::new("standard output"));
@@ -100,10 +99,7 @@ impl App {
             Ok(())
         })?;
         if done.rows == 0 {
-            return Err(AppError::Input(format!(
-                "nothing to export: {}",
-                done.why_empty(archive.facets()?.total)
-            )));
+            self.warn(format!("the export has no rows: {}", done.why_empty(archive.facets()?.total)));
         }
         writer.finish().map_err(AppError::io(path))?;
         Ok(done)

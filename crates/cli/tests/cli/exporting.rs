@@ -100,26 +100,23 @@ fn filters_choose_the_rows_and_good_ones_stop_where_the_rating_did() {
 }
 
 #[test]
-fn an_export_of_nothing_says_why_and_keeps_the_earlier_file() {
+fn an_export_of_nothing_says_why_and_leaves_no_stale_rows() {
     let desk = Desk::new();
-    desk.write("out.jsonl", "earlier");
-    let export = |flags| desk.run(&format!("export --output out.jsonl {flags}"));
-    export("--format openai").fails(2, &["the store is empty"]);
+    let export = |flags, why| {
+        desk.write("out.jsonl", "earlier");
+        let outcome = desk.run(&format!("export --output out.jsonl {flags}"));
+        assert!(outcome.stderr.contains(why), "{}", outcome.stderr);
+        assert_eq!(outcome.ok()["rows"], 0);
+        assert_eq!(fs::read_to_string(desk.path("out.jsonl")).unwrap(), "");
+    };
+    export("--format openai", "the store is empty");
     desk.write("rows.csv", "prompt,completion\nKey?,It is [REDACTED]\n");
     desk.import("rows.csv");
-    export("--format openai --tag absent").fails(2, &["matches the filters"]);
-    export("--format dpo").fails(2, &["has a preference"]);
-    export("--format kto").fails(2, &["has such a rating"]);
+    export("--format openai --tag absent", "matches the filters");
+    export("--format dpo", "has a preference");
+    export("--format kto", "has such a rating");
     desk.run("rate 1 good").ok();
-    export("--format kto").fails(2, &["1 with a redacted secret"]);
-    assert_eq!(fs::read_to_string(desk.path("out.jsonl")).unwrap(), "earlier");
-    assert!(
-        !fs::read_dir(desk.path("")).unwrap().any(|it| it
-            .unwrap()
-            .file_name()
-            .to_string_lossy()
-            .contains("draft"))
-    );
+    export("--format kto", "1 with a redacted secret");
 }
 
 #[test]
