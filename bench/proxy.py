@@ -22,13 +22,15 @@ LOAD = BUILD / "examples/load"
 KEY = "sk-bench-0123456789abcdefghij"  # As `load` sends it.
 TASK = "Look at the files of change {serial}, and tell me whether anything is wrong with them."
 CONNECTIONS = 64
-WARM_UP_S = 1.0
+WARM_UP_S = 2.0
+WARM_UP_CONNECTIONS = 8  # To reach every worker.
 
 LEAST_SPEEDUP = 100
 MOST_ADDED_MS = 1.0
 
 # Its two servers, each with a worker for every core. The faster counts.
-LITELLM_SERVERS = {"uvicorn": [], "Granian": ["--run_granian"]}
+# By default uvicorn kills a worker that is silent for 5 seconds, as one can be while it starts.
+LITELLM_SERVERS = {"uvicorn": ["--timeout_worker_healthcheck", "300"], "Granian": ["--run_granian"]}
 # Files that it would otherwise download.
 LITELLM_LOCAL = [
     "MODEL_COST_MAP",
@@ -60,8 +62,11 @@ class Sample:
 
 
 class Routes:
-    def __init__(self, urls: dict[str, str], scratch: Path, rounds: int, seconds: float) -> None:
+    def __init__(
+        self, urls: dict[str, str], clotho: Clotho, scratch: Path, rounds: int, seconds: float
+    ) -> None:
         self.urls, self.body, self.rounds, self.seconds = urls, scratch / "body.json", rounds, seconds
+        self.clotho = clotho
         self.answered = dict.fromkeys(urls, 0)
 
     def compare(self, body: Json, connections: int) -> dict[str, Sample]:
@@ -69,7 +74,7 @@ class Routes:
         self.body.write_text(json.dumps(body, separators=(",", ":")))
         samples = {route: Sample() for route in self.urls}
         for route in self.urls:
-            self.send(route, connections, WARM_UP_S)
+            self.send(route, max(connections, WARM_UP_CONNECTIONS), WARM_UP_S)
         for _ in range(self.rounds):
             for route, sample in samples.items():
                 sent = self.send(route, connections, self.seconds)
@@ -81,6 +86,8 @@ class Routes:
         address = self.urls[route].removeprefix("http://")
         sample = Sample(**measure([LOAD, "send", address, self.body, connections, seconds]).output)
         self.answered[route] += len(sample.latencies_us)
+        # A search brings the index up to date, which would otherwise be done in another route's time.
+        self.clotho.run("list", "--search", "change", "--limit", "1")
         return sample
 
 
@@ -96,7 +103,7 @@ def compare_proxies(scratch: Path, traffic: Traffic, rounds: int, seconds: float
             urls[f"LiteLLM {version('litellm')}, {server}"] = servers.enter_context(
                 litellm(server, direct, scratch)
             )
-        routes = Routes(urls, scratch, rounds, seconds)
+        routes = Routes(urls, clotho, scratch, rounds, seconds)
 
         agent = traffic.agent_request(TASK)
         size = f"{len(json.dumps(agent, separators=(',', ':'))) / 1000:.0f} KB"

@@ -28,10 +28,12 @@ def listening(command: list[str | Path], ready: Ready, environment: Mapping[str,
         try:
             deadline = time.monotonic() + STARTUP_S
             while not (url := ready(said())):
-                assert process.poll() is None and time.monotonic() < deadline, f"did not start:\n{said()}"
+                assert process.poll() is None and time.monotonic() < deadline, (
+                    f"{command} did not start:\n{said()}"
+                )
                 time.sleep(0.05)
             yield url
-            assert process.poll() is None, f"died:\n{said()}"
+            assert process.poll() is None, f"{command} died:\n{said()}"
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)  # Its workers too.

@@ -2,14 +2,14 @@
 
 import json
 import os
+import shutil
 import subprocess
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
-from binary import Clotho
+from binary import Clotho, Served
 from common import ROOT, Json
 from scripted import Call, Reply, Scripted, running
 
@@ -42,7 +42,13 @@ class Hermes:
     home: Path
     folder: Path
 
-    def configure(self, base_url: str) -> None:
+    @classmethod
+    def set_up(cls, root: Path, base_url: str) -> "Hermes":
+        home, folder = root / "hermes", root / "work"
+        home.mkdir()
+        folder.mkdir()
+        for name, text in FILES.items():
+            (folder / name).write_text(text)
         config = {
             "model": {
                 "provider": "custom",
@@ -54,7 +60,8 @@ class Hermes:
             "security": {"tirith_enabled": False, "allow_lazy_installs": False},
             "model_catalog": {"enabled": False},
         }
-        (self.home / "config.yaml").write_text(json.dumps(config))
+        (home / "config.yaml").write_text(json.dumps(config))
+        return cls(home, folder)
 
     def run(self, *arguments: str | Path) -> str:
         environment = {"PATH": os.defpath, "HOME": self.home, "HERMES_HOME": self.home, "LANG": "C.UTF-8"}
@@ -68,7 +75,7 @@ class Hermes:
 
 @dataclass(frozen=True)
 class Session:
-    """A task and a follow-up question, both done, with the proxy still running."""
+    """A task and a follow-up question, both done."""
 
     clotho: Clotho
     hermes: Hermes
@@ -77,18 +84,15 @@ class Session:
 
 
 @pytest.fixture(scope="module")
-def session(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Session]:
+def session(tmp_path_factory: pytest.TempPathFactory) -> Session:
     clotho = Clotho(tmp_path_factory.mktemp("clotho"))
-    hermes = Hermes(tmp_path_factory.mktemp("hermes"), tmp_path_factory.mktemp("work"))
-    for name, text in FILES.items():
-        (hermes.folder / name).write_text(text)
     with running(Scripted()) as upstream, clotho.serve("--upstream", upstream.url) as served:
         upstream.say(*STEPS, LAST)
-        hermes.configure(f"{served.url}/v1")
+        hermes = Hermes.set_up(tmp_path_factory.mktemp("session"), f"{served.url}/v1")
         said = hermes.run("chat", "--quiet", "--query", TASK)
         # A new process, which rebuilds the history from its database.
         said += hermes.run("chat", "--quiet", "--continue", "--query", FOLLOW_UP)
-        yield Session(clotho, hermes, upstream.requests, said)
+    return Session(clotho, hermes, upstream.requests, said)
 
 
 def test_hermes_does_the_task(session: Session) -> None:
@@ -119,17 +123,39 @@ def test_the_session_is_one_trajectory(session: Session) -> None:
 
 
 @pytest.mark.parametrize("form", ["state.db", "export.jsonl"])
-def test_importing_what_hermes_kept_adds_nothing(session: Session, form: str, clotho: Clotho) -> None:
+def test_importing_what_hermes_kept_adds_nothing(session: Session, form: str, tmp_path: Path) -> None:
     file = session.hermes.home / form
     if form == "export.jsonl":
         session.hermes.run("sessions", "export", file)
 
-    clotho.run("import", file)
-    (imported,) = clotho.trajectories()
+    empty = Clotho(tmp_path / "empty")
+    empty.run("import", file)
+    (imported,) = empty.trajectories()
     assert len(imported["turns"]) == len(STEPS) + 1, "an empty store takes the whole session"
 
-    (before,) = session.clotho.trajectories()
-    session.clotho.run("import", file)
-    (after,) = session.clotho.trajectories()
+    # A copy, so that one import does not teach the store the session's id for the other.
+    recorded = Clotho(shutil.copytree(session.clotho.home, tmp_path / "recorded"))
+    (before,) = recorded.trajectories()
+    recorded.run("import", file)
+    (after,) = recorded.trajectories()
     for part in ("id", "system", "tools", "turns", "tail", "branches"):
         assert after[part] == before[part]
+
+
+def test_importing_while_hermes_waits_for_each_reply_leaves_one_trajectory(
+    served: Served, upstream: Scripted, tmp_path: Path
+) -> None:
+    hermes = Hermes.set_up(tmp_path, f"{served.url}/v1")
+    steps, imports = iter(STEPS), []
+
+    def import_and_reply(request: Json) -> Reply:
+        imports.append(served.clotho.run("import", hermes.home / "state.db"))
+        return next(steps)
+
+    upstream.otherwise = import_and_reply
+    hermes.run("chat", "--quiet", "--query", TASK)
+    served.clotho.run("import", hermes.home / "state.db")
+    assert imports[-1]["known"] + imports[-1]["grown"] == 1, "the running session was seen"
+    (trajectory,) = served.clotho.trajectories()
+    assert [turn["reply"]["content"] for turn in trajectory["turns"]] == [step.content for step in STEPS]
+    assert (trajectory["branches"], trajectory["tail"], trajectory["faults"]) == ([], [], [])

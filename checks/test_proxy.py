@@ -97,9 +97,11 @@ def test_a_tool_call_and_its_result_are_stored_together(
     assert second["input"] == [{"role": "tool", "content": "Sunny, 21 °C", "tool_call_id": call.call_ids[0]}]
 
 
-def test_the_upstreams_models_are_listed_first(llama: str, proxy: Served) -> None:
-    direct, proxied = (openai_client(url).models.list().data[0] for url in (llama, proxy.url))
-    assert (proxied.id, proxied.meta) == (NAME, direct.meta)
+def test_models_are_listed_as_the_upstream_lists_them(llama: str, proxy: Served) -> None:
+    direct, proxied = (
+        [(m.id, m.meta) for m in openai_client(url).models.list()] for url in (llama, proxy.url)
+    )
+    assert proxied == direct and direct[0][0] == NAME
 
 
 @each_api
