@@ -7,13 +7,13 @@ from binary import Clotho
 from browser import DESKTOP, chromium, settle
 from common import ROOT
 from sample_work import record_all
-from scripted import Scripted
+from scripted import Scripted, running
 
 
 def main() -> None:
     with (
         TemporaryDirectory() as home,
-        Scripted() as upstream,
+        running(Scripted()) as upstream,
         Clotho(Path(home)).serve("--upstream", upstream.url) as served,
         chromium() as browser,
     ):

@@ -3,7 +3,6 @@
 import json
 import re
 import sqlite3
-import threading
 from collections.abc import Iterator
 from contextlib import closing
 from datetime import date, timedelta
@@ -18,7 +17,7 @@ from binary import Clotho, Served
 from browser import DESKTOP, PHONE, chromium, settle
 from common import Json
 from sample_work import ANSWERS, BACKUP, MODEL, OTHERS, QUESTION, record, record_all, record_pair
-from scripted import Call, Reply, Scripted
+from scripted import Call, Reply, Scripted, running
 
 VIEWS = ("inbox", "trajectories", "compare", "judges", "runs", "chat")
 
@@ -118,7 +117,14 @@ def test_a_held_or_doubled_key_rates_only_what_was_seen(
     settle(page)
     page.keyboard.down("g")  # A key that is already down repeats.
     page.keyboard.up("g")
-    press(page, "b", "Rated bad")
+    page.get_by_role("button", name="Bad").focus()
+    page.keyboard.down("Enter")
+    expect(title(page)).to_have_text("first")
+    settle(page)
+    page.keyboard.down("Enter")
+    page.keyboard.up("Enter")
+    page.keyboard.press("s")  # It waits its turn behind any rating.
+    expect(title(page)).to_have_text("Only what you skipped is left")
     assert [it["rating"] for it in served.clotho.run("list")] == ["good", "bad", None]
 
 
@@ -289,6 +295,23 @@ def test_a_chat_is_recorded_and_rated_and_makes_a_pair(
     assert (summary["message_count"], summary["rating"]) == (4, "bad")
 
 
+def test_a_chat_shows_a_failure_and_asks_again(page: Page, upstream: Scripted, errors: list[str]) -> None:
+    upstream.say("Back.")
+    page.goto("/#/chat")
+    page.get_by_label("Message").fill("Anyone?")
+    page.context.set_offline(True)
+    page.keyboard.press("Enter")
+    expect(page.locator(".ending")).to_contain_text("The request failed.")
+    expect(page.get_by_role("button", name="Good")).to_have_count(0)
+    page.context.set_offline(False)
+    page.keyboard.press("Escape")
+    page.keyboard.press("a")
+    expect(page.locator(".prose")).to_have_text("Back.")
+    assert upstream.requests[0]["messages"] == [{"role": "user", "content": "Anyone?"}]
+    assert all("ERR_INTERNET_DISCONNECTED" in error for error in errors)
+    errors.clear()
+
+
 def test_a_run_is_charted_as_it_goes_and_its_adapter_chats(
     page: Page, clotho: Clotho, model_dir: Path
 ) -> None:
@@ -393,9 +416,9 @@ def test_empty_views_say_what_to_do_behind_a_token(page: Page, clotho: Clotho, u
 
 def test_what_was_not_recorded_is_announced(page: Page, served: Served, upstream: Scripted) -> None:
     ask(served, upstream, "recorded")
-    page.request.post("/v1/embeddings", data={"input": "a"})
+    page.request.delete("/v1/files/a")
     page.goto("/")
-    expect(page.locator("#unrecorded")).to_contain_text("POST /v1/embeddings (1)")
+    expect(page.locator("#unrecorded")).to_contain_text("DELETE /v1/files/a (1)")
     expect(page.locator("#alarm")).to_be_hidden()
     with closing(sqlite3.connect(served.clotho.home / "clotho.db")) as store:
         store.execute("CREATE TRIGGER full BEFORE INSERT ON turns BEGIN SELECT RAISE(FAIL, 'no room'); END")
@@ -420,16 +443,12 @@ def test_a_page_from_elsewhere_can_neither_read_nor_rate(
         return (await Promise.allSettled(tries)).filter(({ value }) => value?.ok).length;
     }"""
     (site := tmp_path / "site").mkdir()
-    with (
-        ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=site)) as elsewhere,
-        browser.new_page() as page,
-    ):
-        threading.Thread(target=elsewhere.serve_forever, daemon=True).start()
+    files = partial(SimpleHTTPRequestHandler, directory=site)
+    with running(ThreadingHTTPServer(("127.0.0.1", 0), files)) as elsewhere, browser.new_page() as page:
         for host in ("127.0.0.1", "localhost"):
             page.goto(f"http://{host}:{elsewhere.server_port}/")
             assert page.evaluate(attempts, [served.url, turn]) == 0
             expect(page.frame_locator("iframe").locator("#view")).to_have_count(0)
-        elsewhere.shutdown()
         assert ratings(served.clotho, turn) == []
         # The same requests do work from the page's own origin.
         page.goto(f"{served.url}/health")

@@ -41,6 +41,8 @@ document.addEventListener("keydown", (event) => {
     if (event.key === "Escape") field.blur();
     return;
   }
+  // Held on a button, Enter would press it again and again.
+  if (event.repeat && event.key === "Enter") return event.preventDefault();
   if (event.ctrlKey || event.metaKey || event.altKey) return;
   const binding = [...bindings].find(([key]) => key === name(event));
   if (!binding) return;

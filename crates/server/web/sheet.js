@@ -51,10 +51,12 @@ export class Sheet {
     const shown = this.reading.ratings.filter(this.#handlers.shows);
     const marks = (/** @type {(rating: Rating) => boolean} */ belongs) =>
       shown.filter(belongs).map((rating) => this.#mark(rating));
-    fill(this.#overall, ...marks(({ scope }) => scope === "trajectory"));
+    // A correction belongs beside its reply, however far the rating reaches.
+    const isLocal = (/** @type {Rating} */ rating) => rating.scope === "turn" || rating.correction !== null;
+    fill(this.#overall, ...marks((rating) => !isLocal(rating)));
     for (const [id, margin] of this.#margins) {
       const preferred = this.reading.preferences.some(({ chosen }) => chosen === id);
-      const own = marks(({ scope, turn }) => scope === "turn" && turn === id);
+      const own = marks((rating) => isLocal(rating) && rating.turn === id);
       fill(margin, preferred && el("div", {}, chip("preferred in a comparison", "good")), ...own);
     }
   }

@@ -91,6 +91,7 @@
 /**
  * @typedef {object} Health
  * @property {string | null} upstream
+ * @property {string | null} model
  * @property {{ failed: number, error: string | null }} recording
  * @property {{ route: string, count: number }[]} unrecorded
  */

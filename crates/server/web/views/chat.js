@@ -131,14 +131,14 @@ export async function chat({ root, query, signal }) {
   composer.focus();
 }
 
-/** The adapters, then whatever else the endpoint offers. An upstream may refuse to say. */
+/** The adapters, then whatever else the endpoint offers. An upstream may refuse, or hang. */
 async function models() {
   /** @type {string[]} */
   const adapters = await read("adapters");
   const names = adapters.map((name) => `clotho/${name}`);
   try {
     /** @type {{ data: { id: string }[] }} */
-    const { data } = await (await request("v1/models")).json();
+    const { data } = await (await request("v1/models", { signal: AbortSignal.timeout(5000) })).json();
     return { names: [...new Set([...names, ...data.map(({ id }) => id)])], trouble: "" };
   } catch (error) {
     return { names, trouble: `The upstream did not list its models: ${reason(error)}` };

@@ -17,7 +17,7 @@ const VERDICTS = ["good", "bad", "unrated"];
 export async function trajectories({ root, query, signal }) {
   /** @type {Facets} */
   const facets = await read("facets");
-  if (facets.total === 0) return fill(root, nothingRecorded());
+  if (facets.total === 0) return fill(root, await nothingRecorded());
 
   const search = el("input", {
     type: "search",
@@ -137,7 +137,12 @@ function row({
     "a",
     { href: `#/trajectories/${id}` },
     el("span", { class: "title" }, title || "Untitled"),
-    el("span", { class: "verdicts" }, judge && chip(`judge: ${judge}`), rating && chip(rating, rating)),
+    el(
+      "span",
+      { class: "verdicts" },
+      judge && judge !== rating && chip(`judge said ${judge}`),
+      rating && chip(rating, rating),
+    ),
     el("span", { class: "byline" }, details, ...tags.map((tag) => chip(tag)), ...faults.map(faultChip)),
   );
   return el("li", {}, link);
