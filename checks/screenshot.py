@@ -18,7 +18,7 @@ def main() -> None:
         chromium() as browser,
     ):
         record_all(served, upstream)
-        page = browser.new_page(viewport=DESKTOP, device_scale_factor=1.5)
+        page = browser.new_page(viewport=DESKTOP)
         page.goto(served.url)
         settle(page)
         page.screenshot(path=ROOT / "docs/inbox.png")

@@ -20,8 +20,8 @@ async function refresh() {
     const routes = unrecorded.map(({ route, count }) => `${route} (${count.toLocaleString()})`);
     show("unrecorded", routes.length ? `Passed through, and not recorded: ${routes.join(", ")}` : "");
     if (recording.failed > 0) {
-      const lost = `${count(recording.failed, "reply", "replies")} could not be recorded.`;
-      show("alarm", `Recording has failed: ${lost} ${recording.error ?? ""}`);
+      const lost = `${count(recording.failed, "reply", "replies")} could not be recorded`;
+      show("alarm", `${lost}: ${recording.error}`);
     }
     /** @type {Facets} */
     const { inbox, pairs } = await read("facets");

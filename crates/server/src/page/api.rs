@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
 use axum::routing::{delete, get, post};
 use axum::{Json, Router};
 use clotho_app::{App, AppError, Feedback, Filter, RunInfo};
@@ -20,7 +21,7 @@ use crate::error::ApiError;
 const PAGE: usize = 50;
 
 type Shared = State<Arc<App>>;
-type Answer = Result<Json<Value>, ApiError>;
+type Answer = Result<Response, ApiError>;
 
 pub fn routes(app: Arc<App>) -> Router {
     Router::new()
@@ -133,7 +134,7 @@ async fn answer<T: Serialize>(
     State(app): Shared,
     work: impl FnOnce(&App) -> Result<T, AppError> + Send + 'static,
 ) -> Answer {
-    let done = tokio::task::spawn_blocking(move || work(&app).map(|value| Json(json!(value)))).await;
+    let done = tokio::task::spawn_blocking(move || work(&app).map(|value| Json(value).into_response())).await;
     Ok(done.map_err(|panic| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, panic.to_string()))??)
 }
 
