@@ -29,4 +29,4 @@ pub use policy::{Policy, PolicyError, Reply, ReplyRequest, Trace};
 pub use rating::{Preference, Rater, Rating, Scope, Verdict};
 pub use redact::Redactor;
 pub use rng::Rng;
-pub use trajectory::{Summary, Trajectory, Turn};
+pub use trajectory::{Setup, Summary, Trajectory, Turn};

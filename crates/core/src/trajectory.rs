@@ -14,6 +14,8 @@ pub struct Trajectory {
     /// As of the latest request.
     pub system: Option<String>,
     pub tools: Option<Tools>,
+    /// For the turns that were given another system prompt or other tools.
+    pub other_setups: Vec<Setup>,
     /// The line that its user saw, in order.
     pub turns: Vec<Turn>,
     /// Messages after the last reply.
@@ -23,6 +25,13 @@ pub struct Trajectory {
     /// Oldest first.
     pub ratings: Vec<Rating>,
     pub preferences: Vec<Preference>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Setup {
+    pub turns: Vec<TurnId>,
+    pub system: Option<String>,
+    pub tools: Option<Tools>,
 }
 
 /// A trajectory's line in a list.
@@ -63,7 +72,7 @@ pub struct Turn {
 impl Trajectory {
     /// What its user saw, system prompt first.
     pub fn messages(&self) -> Vec<Message> {
-        self.spell(&self.turns).chain(self.tail.iter().cloned()).collect()
+        spell(&self.system, &self.turns).chain(self.tail.iter().cloned()).collect()
     }
 
     pub fn turn(&self, id: TurnId) -> Option<&Turn> {
@@ -83,12 +92,18 @@ impl Trajectory {
         path
     }
 
-    /// The messages that this turn replied to, system prompt first.
+    /// The messages that this turn replied to, after the system prompt that it was given.
     pub fn context(&self, id: TurnId) -> Vec<Message> {
         let path = self.path(id);
-        let mut messages = Vec::from_iter(self.spell(path.iter().copied()));
+        let system = self.setup(id).map_or(&self.system, |setup| &setup.system);
+        let mut messages = Vec::from_iter(spell(system, path.iter().copied()));
         messages.truncate(messages.len() - usize::from(!path.is_empty()));
         messages
+    }
+
+    /// The tools that this turn was offered.
+    pub fn tools_at(&self, id: TurnId) -> Option<&Tools> {
+        self.setup(id).map_or(&self.tools, |setup| &setup.tools).as_ref()
     }
 
     /// The rating that stands for each turn that has one. A person's outranks a judge's; then one
@@ -124,8 +139,15 @@ impl Trajectory {
         faults.into_iter().collect()
     }
 
-    fn spell<'a>(&self, turns: impl IntoIterator<Item = &'a Turn>) -> impl Iterator<Item = Message> {
-        let system = self.system.iter().map(|prompt| Message::new(Role::System, prompt));
-        system.chain(turns.into_iter().flat_map(|turn| turn.input.iter().chain([&turn.reply])).cloned())
+    fn setup(&self, id: TurnId) -> Option<&Setup> {
+        self.other_setups.iter().find(|setup| setup.turns.contains(&id))
     }
+}
+
+fn spell<'a>(
+    system: &Option<String>,
+    turns: impl IntoIterator<Item = &'a Turn>,
+) -> impl Iterator<Item = Message> {
+    let system = system.iter().map(|prompt| Message::new(Role::System, prompt));
+    system.chain(turns.into_iter().flat_map(|turn| turn.input.iter().chain([&turn.reply])).cloned())
 }

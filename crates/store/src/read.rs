@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use clotho_core::{Summary, Trajectory, TrajectoryId, Turn, TurnId};
+use clotho_core::{Setup, Summary, Trajectory, TrajectoryId, Turn, TurnId};
 use rusqlite::Connection;
 
 use crate::sql::{Json, Sql, Time};
@@ -45,19 +45,29 @@ pub(crate) fn resolve(db: &Connection, id: &str) -> Result<Target> {
 pub(crate) fn trajectory(db: &Connection, id: TrajectoryId) -> Result<Trajectory> {
     let (head, Json(tail), system, tools): (Option<i64>, Json<Vec<_>>, _, _) =
         db.the("SELECT head, tail, system, tools FROM trajectories WHERE id = ?", [id.0])?;
-    let mut branches = BTreeMap::new();
-    for Node { id, parent, input, reply, at, outcome, .. } in Node::select(db, "trajectory = ?", [id.0])? {
+    let latest = Setting { system, tools };
+    let (mut branches, mut others) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
+    for Node { id, parent, input, reply, at, outcome, setting, served, .. } in
+        Node::select(db, "trajectory = ?", [id.0])?
+    {
         let (input, reply) = (texts::messages(db, &input)?, texts::message(db, reply)?);
         branches.insert(id, Turn { id, parent, input, reply, at, outcome });
+        if served && setting != latest {
+            others.entry(setting).or_default().push(id);
+        }
     }
+    let setup = |(setting, turns): (Setting, _)| {
+        setting.get(db).map(|(system, tools)| Setup { turns, system, tools })
+    };
     let last = head.and_then(|head| branches.remove(&TurnId(head)));
     let mut turns = Vec::from_iter(std::iter::successors(last, |turn| branches.remove(&turn.parent?)));
     turns.reverse();
-    let (system, tools) = Setting { system, tools }.get(db)?;
+    let (system, tools) = latest.get(db)?;
     Ok(Trajectory {
         summary: summary(db, id)?,
         system,
         tools,
+        other_setups: others.into_iter().map(setup).collect::<Result<_>>()?,
         turns,
         tail: texts::messages(db, &tail)?,
         branches: branches.into_values().collect(),

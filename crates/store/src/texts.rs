@@ -13,7 +13,7 @@ pub(crate) type TextId = i64;
 const BY_DIGEST: &str = "SELECT id FROM texts WHERE digest = ?";
 
 /// What a request says besides its messages.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Setting {
     pub system: Option<TextId>,
     pub tools: Option<TextId>,

@@ -53,6 +53,7 @@ fn trajectory(line: &[&str], retries: &[&str], verdicts: &[(i64, &str)]) -> Traj
         },
         system: Some("s".into()),
         tools: None,
+        other_setups: Vec::new(),
         branches: (line.len() as i64 + 1..).zip(retries).map(|(id, reply)| turn(id, 0, reply)).collect(),
         turns,
         tail: Vec::new(),

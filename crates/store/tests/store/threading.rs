@@ -30,6 +30,7 @@ fn a_history_may_come_back_respelled() {
 
     let trajectory = bench.only();
     assert_eq!(trajectory.system.as_deref(), Some("it is 9:01"));
+    assert_eq!(trajectory.context(trajectory.turns[0].id), first.messages);
     assert_eq!(trajectory.turns[0].reply, first.answers[0].message);
     assert_eq!(
         (trajectory.turns.len(), trajectory.branches.len(), trajectory.summary.faults.len()),
