@@ -52,7 +52,17 @@ fn conversation(script: &[&str]) -> Trajectory {
         faults: Vec::new(),
     };
     let (branches, ratings, preferences) = Default::default();
-    Trajectory { summary, system: None, tools: None, turns, tail, branches, ratings, preferences }
+    Trajectory {
+        summary,
+        system: None,
+        tools: None,
+        other_setups: Vec::new(),
+        turns,
+        tail,
+        branches,
+        ratings,
+        preferences,
+    }
 }
 
 fn ruling(judge: &mut dyn Judge, trajectory: Trajectory) -> String {
