@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use clotho_core::Message;
+use clotho_core::{Message, Role};
 use rusqlite::Connection;
 
 use crate::likeness::{Line, Step};
@@ -27,25 +27,32 @@ pub(crate) struct Anchor {
 }
 
 impl Anchor {
-    /// Looks among the line's replies from the last back to the one at `earliest`.
+    /// Looks among the line's replies from the last back to the one at `earliest`. `fit` rules a
+    /// candidate out, or says how well it suits.
     pub fn find(
         db: &Connection,
         line: &Line,
         earliest: usize,
-        accept: impl Fn(&Self) -> bool,
+        fit: impl Fn(&Self) -> Result<Option<u8>>,
     ) -> Result<Option<Self>> {
         for (index, step) in line.steps.iter().enumerate().skip(earliest).rev() {
             let best = |nodes: Vec<Node>| -> Result<Option<Self>> {
-                let anchors = nodes.into_iter().map(|node| {
-                    Ok(Self { same_calls: same_calls(db, &node, step)?, ..Self::at(db, node, index + 1)? })
-                });
-                let rank =
-                    |it: &Self| (it.can_go_on(), it.same_calls, it.is_head(), it.children == 0, it.node.id);
-                Ok(anchors.collect::<Result<Vec<_>>>()?.into_iter().filter(&accept).max_by_key(rank))
+                let mut ranked = Vec::new();
+                for node in nodes {
+                    let it =
+                        Self { same_calls: same_calls(db, &node, step)?, ..Self::at(db, node, index + 1)? };
+                    if let Some(fit) = fit(&it)? {
+                        ranked.push((
+                            (it.can_go_on(), it.same_calls, fit, it.is_head(), it.children == 0, it.node.id),
+                            it,
+                        ));
+                    }
+                }
+                Ok(ranked.into_iter().max_by_key(|(rank, _)| *rank).map(|(_, anchor)| anchor))
             };
             let mut anchor = best(Node::select(db, "trail = ? ORDER BY id DESC LIMIT 32", [step.trail()])?)?;
             if anchor.is_none() && index + 1 == line.steps.len() {
-                anchor = best(recognise(db, step, line.steps[..index].last())?)?;
+                anchor = best(recognise(db, step, &line.steps[..index])?)?;
             }
             if anchor.is_some() {
                 return Ok(anchor);
@@ -73,29 +80,45 @@ impl Anchor {
 
 /// Turns that gave this reply in a history that has since been pruned, summarised or reworded. Short
 /// replies recur, so a second sign is needed, and those with the most signs are taken.
-fn recognise(db: &Connection, step: &Step, before: Option<&Step>) -> Result<Vec<Node>> {
+fn recognise(db: &Connection, step: &Step, before: &[Step]) -> Result<Vec<Node>> {
     let mut candidates = Vec::new();
     for node in Node::select(db, "likeness = ? AND served ORDER BY id DESC LIMIT 32", [step.likeness])? {
         let asked = node.input.last().map(|id| texts::message(db, *id)).transpose()?;
-        let same_question = asked.zip(step.input.last()).is_some_and(|(ours, theirs)| {
-            let (ours, theirs) = (ours.content.trim(), theirs.content.trim());
-            !ours.is_empty() && !theirs.is_empty() && (ours.contains(theirs) || theirs.contains(ours))
-        });
+        let same_question = asked.zip(step.input.last()).is_some_and(|(ours, theirs)| overlap(&ours, theirs));
         // An agent may leave out an empty reply, and the nudge that it sent after it.
         let parent = Node::get(db, node.parent)?;
         let earlier = [Node::get(db, parent.as_ref().and_then(|it| it.parent))?, parent];
         let same_parent =
-            earlier.iter().flatten().any(|ours| before.is_some_and(|it| it.likeness == ours.likeness));
-        let signs = [
-            same_calls(db, &node, step)?,
-            same_question,
-            same_parent,
-            step.reply.content.len() >= DISTINCTIVE,
-        ];
-        candidates.push((signs.iter().filter(|sign| **sign).count(), node));
+            earlier.iter().flatten().any(|ours| before.last().is_some_and(|it| it.likeness == ours.likeness));
+        let strong = [same_calls(db, &node, step)?, step.reply.content.len() >= DISTINCTIVE];
+        let weak = [same_question, same_parent];
+        if strong.contains(&true) || weak.contains(&true) && !contradicts(db, &node, step, before)? {
+            candidates.push((strong.iter().chain(&weak).filter(|sign| **sign).count(), node));
+        }
     }
-    let most = candidates.iter().map(|(signs, _)| *signs).max().unwrap_or_default().max(1);
-    Ok(candidates.into_iter().filter(|(signs, _)| *signs == most).map(|(_, node)| node).collect())
+    let most = candidates.iter().map(|(signs, _)| *signs).max();
+    Ok(candidates.into_iter().filter(|(signs, _)| Some(*signs) == most).map(|(_, node)| node).collect())
+}
+
+/// Whether the history has its user say something that the stored one does not. A history that has
+/// become shorter may: that is its summary.
+fn contradicts(db: &Connection, node: &Node, step: &Step, before: &[Step]) -> Result<bool> {
+    let steps = || before.iter().chain([step]);
+    if steps().map(|step| step.input.len() + 1).sum::<usize>() < node.totals.messages as usize {
+        return Ok(false);
+    }
+    let ids = Vec::from_iter(node.clone().path(db)?.into_iter().flat_map(|node| node.input));
+    let stored = texts::messages(db, &ids)?;
+    let mut said = steps().flat_map(|step| step.input).filter(|message| message.role == Role::User);
+    Ok(said.any(|theirs| !stored.iter().any(|ours| overlap(ours, theirs))))
+}
+
+/// One is the other with something, such as a recalled memory, before or after it.
+fn overlap(ours: &Message, theirs: &Message) -> bool {
+    let mut texts = [ours.content.trim(), theirs.content.trim()];
+    texts.sort_by_key(|text| text.len());
+    let [short, long] = texts;
+    short == long || !short.is_empty() && (long.starts_with(short) || long.ends_with(short))
 }
 
 fn same_calls(db: &Connection, node: &Node, step: &Step) -> Result<bool> {

@@ -14,6 +14,7 @@ mod pairs;
 mod ratings;
 mod read;
 mod search;
+mod split;
 mod sql;
 mod texts;
 mod thread;

@@ -135,7 +135,7 @@ fn find_recorded(db: &Connection, line: &Line) -> Result<Option<TrajectoryId>> {
     let fits = |it: &Anchor| {
         it.node.served && !it.state.has_origin && (it.is_head() || it.known == line.steps.len())
     };
-    if let Some(anchor) = Anchor::find(db, line, 0, fits)? {
+    if let Some(anchor) = Anchor::find(db, line, 0, |it| Ok(fits(it).then_some(0)))? {
         return Ok(Some(anchor.node.trajectory));
     }
     for failure in Node::select(db, "context = ? AND served ORDER BY id DESC LIMIT 16", [line.end])? {
@@ -156,6 +156,6 @@ fn find_equal(db: &Connection, line: &Line) -> Result<Option<TrajectoryId>> {
             .is_none_or(|id| id.is_some() && [it.node.setting.system, it.state.setting.system].contains(&id));
         (it.node.served || it.state.has_origin) && same_system
     };
-    let anchor = Anchor::find(db, line, line.steps.len().saturating_sub(1), fits)?;
+    let anchor = Anchor::find(db, line, line.steps.len().saturating_sub(1), |it| Ok(fits(it).then_some(0)))?;
     Ok(anchor.map(|anchor| anchor.node.trajectory))
 }

@@ -61,6 +61,19 @@ fn index(db: &Connection) -> Result<()> {
     Ok(())
 }
 
+/// For a trajectory that turns have been moved into or out of.
+pub(crate) fn start_over(db: &Connection, id: TrajectoryId) -> Result<()> {
+    remove(db, id)?;
+    db.run("DELETE FROM unindexed WHERE trajectory = ?", [id.0])?;
+    db.run(
+        "INSERT INTO unindexed
+         SELECT NULL, trajectory, json_insert(input, '$[#]', reply), NULL FROM turns WHERE trajectory = ?1
+         UNION ALL SELECT NULL, id, tail, title FROM trajectories WHERE id = ?1",
+        [id.0],
+    )
+    .map(drop)
+}
+
 pub(crate) fn remove(db: &Connection, id: TrajectoryId) -> Result<()> {
     let range = (id.0 << DOCUMENT_BITS, (id.0 + 1) << DOCUMENT_BITS);
     db.run("DELETE FROM search WHERE rowid >= ? AND rowid < ?", range).map(drop)

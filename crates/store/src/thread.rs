@@ -9,9 +9,10 @@ use rusqlite::Connection;
 
 use crate::anchor::{Anchor, CallIds};
 use crate::likeness::{self, Line, Step};
+use crate::sql::Sql;
 use crate::texts::Setting;
 use crate::turns::{self, Draft, Node};
-use crate::{Result, Store, trajectories};
+use crate::{Result, Store, split, trajectories};
 
 /// After this long, the same opening is a new conversation and not a retry.
 const RETRY_WINDOW: SignedDuration = SignedDuration::from_mins(10);
@@ -53,7 +54,11 @@ fn record(db: &Connection, exchange: &Exchange, at: Timestamp) -> Result<()> {
     let setting = Setting::put(db, line.system.as_deref(), exchange.tools.as_ref())?;
     let anchor = match followed {
         Some(node) => Some(Anchor::at(db, node, 0)?),
-        None => Anchor::find(db, &line, 0, |_| true)?,
+        // Conversations that have said the same so far may still differ in these.
+        None => Anchor::find(db, &line, 0, |it| {
+            let has_tags = trajectories::has_tags(db, it.node.trajectory, &exchange.tags)?;
+            Ok(Some(2 * u8::from(has_tags) + u8::from(it.node.setting.system == setting.system)))
+        })?,
     };
     let request = Request { db, exchange, line, setting, at };
     let place = match (request.as_retry(anchor.as_ref())?, anchor) {
@@ -65,8 +70,8 @@ fn record(db: &Connection, exchange: &Exchange, at: Timestamp) -> Result<()> {
 }
 
 impl Request<'_> {
-    /// Beside the turn that was just given in answer to the same request, if its user has said
-    /// nothing since.
+    /// Beside the turn that was just given in answer to the same request, if nothing has come
+    /// after it.
     fn as_retry(&self, anchor: Option<&Anchor>) -> Result<Option<Place>> {
         let (db, known) = (self.db, anchor.map_or(0, |anchor| anchor.known));
         let context = self.line.steps.get(known).map_or(self.line.end, |step| step.context);
@@ -85,7 +90,7 @@ impl Request<'_> {
         });
         let is_retry = !is_awaited
             && self.at.duration_since(state.updated) < RETRY_WINDOW
-            && Node::get(db, state.head)?.is_some_and(|head| head.totals.asked == first.totals.asked)
+            && Node::get(db, state.head)?.is_some_and(|head| head.context == context)
             && turns::children(db, trajectory, first.parent)? < MOST_BRANCHES
             && trajectories::has_tags(db, trajectory, &self.exchange.tags)?;
         Ok(is_retry.then_some(Place { trajectory, parent, known }))
@@ -93,7 +98,7 @@ impl Request<'_> {
 
     fn after(&self, anchor: Anchor) -> Result<Place> {
         let stays = match anchor.children {
-            _ if anchor.is_head() => true,
+            _ if anchor.is_head() || anchor.node.totals.is_aside => true,
             // Another choice for the last turn was taken up.
             0 => {
                 Node::get(self.db, anchor.state.head)?.is_some_and(|head| head.context == anchor.node.context)
@@ -106,12 +111,8 @@ impl Request<'_> {
             return Ok(Place { trajectory: node.trajectory, parent: Some(node), known });
         }
         // What looked like a retry was a second conversation, and both are going on.
-        let mut place = Place { known, ..self.afresh()? };
-        for node in node.path(self.db)? {
-            place.parent =
-                Some(node.copy(self.db, place.trajectory, place.parent.map(|parent| parent.id))?);
-        }
-        Ok(place)
+        let place = self.afresh()?;
+        Ok(Place { parent: split::off(self.db, node, place.trajectory)?, known, ..place })
     }
 
     fn afresh(&self) -> Result<Place> {
@@ -135,23 +136,25 @@ impl Request<'_> {
             let draft = Draft { served: Some(answer.id), step, setting, at, outcome: &answer.outcome };
             choices.push(Node::add(db, trajectory, parent.as_ref(), draft)?);
         }
-        let head = choose_head(db, trajectory, choices)?;
-        let end = head.as_ref().map_or((parent.as_ref(), &input[..]), |head| (Some(head), &[]));
-        trajectories::end_at(db, trajectory, end, setting, at)?;
+        match choices.into_iter().min_by_key(|choice| choice.outcome.failed()) {
+            Some(choice) if keeps_head(db, &choice)? => {}
+            Some(choice) => trajectories::end_at(db, trajectory, (Some(&choice), &[]), setting, at)?,
+            None => trajectories::end_at(db, trajectory, (parent.as_ref(), &input), setting, at)?,
+        }
         trajectories::tag(db, trajectory, &exchange.tags)
     }
 }
 
-/// The first choice, unless it failed where an earlier try had not.
-fn choose_head(db: &Connection, trajectory: TrajectoryId, choices: Vec<Node>) -> Result<Option<Node>> {
-    match choices.into_iter().min_by_key(|choice| choice.outcome.failed()) {
-        Some(failure) if failure.outcome.failed() => {
-            let head = Node::get(db, trajectories::state(db, trajectory)?.head)?;
-            let earlier = head.filter(|head| head.context == failure.context && !head.outcome.failed());
-            Ok(earlier.or(Some(failure)))
-        }
-        choice => Ok(choice),
+/// A new turn ends the line, unless the user never saw it, or it is another try at a turn that was
+/// better: one that did not fail as it has, or that a person called good.
+fn keeps_head(db: &Connection, new: &Node) -> Result<bool> {
+    let Some(head) = Node::get(db, trajectories::state(db, new.trajectory)?.head)? else { return Ok(false) };
+    if head.context != new.context || head.outcome.failed() {
+        return Ok(new.totals.is_aside && !head.totals.is_aside);
     }
+    let latest =
+        "SELECT good FROM ratings WHERE trajectory = ? AND turn = ? AND by_person ORDER BY id DESC LIMIT 1";
+    Ok(new.outcome.failed() || db.value(latest, (head.trajectory.0, head.id.0))? == Some(true))
 }
 
 /// Some servers give their calls no ids.

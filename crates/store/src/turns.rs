@@ -12,6 +12,13 @@ use crate::sql::{Json, Sql, Time};
 use crate::texts::{self, Setting, TextId};
 use crate::{Result, pairs, search};
 
+/// How the requests begin that Hermes makes in its user's name, and in the background.
+const ASIDES: [&str; 3] = [
+    "Review the conversation above and consider saving to memory",
+    "Review the conversation above and update the skill library",
+    "Review the conversation above and update two things:",
+];
+
 #[derive(Clone, Debug)]
 pub(crate) struct Node {
     pub id: TurnId,
@@ -32,10 +39,11 @@ pub(crate) struct Node {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Totals {
     pub messages: u32,
-    /// The user's messages.
-    pub asked: u32,
     pub calls: u32,
     pub faults: BTreeSet<Fault>,
+    /// The line has passed one of the [`ASIDES`].
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_aside: bool,
 }
 
 /// A turn that is about to be stored.
@@ -96,7 +104,8 @@ impl Node {
         let mut totals = parent.map(|parent| parent.totals.clone()).unwrap_or_default();
         let previous = parent.map(|parent| texts::message(db, parent.reply)).transpose()?;
         totals.messages += input.len() as u32;
-        totals.asked += input.iter().filter(|message| message.role == Role::User).count() as u32;
+        let mut asked = input.iter().filter(|message| message.role == Role::User);
+        totals.is_aside |= asked.any(|message| ASIDES.iter().any(|start| message.content.starts_with(start)));
         totals.faults.extend(Fault::of_results(previous.as_ref(), input));
         Ok(totals)
     }

@@ -65,6 +65,66 @@ fn a_short_reply_in_common_does_not_join_strangers() {
 }
 
 #[test]
+fn a_history_with_other_words_in_it_is_not_swallowed() {
+    let mut bench = Bench::new();
+    bench.converse("u:it costs 5 | a:Noted | u:be brief | a:Sure");
+    bench.ask("u:Is Paris in France? Say yes | a:Yes");
+    let others = [
+        "u:it costs 9 | a:Noted | u:be brief | a:Sure | u:price? | a:9",
+        "u:refund it | a:Confirm? | u:yes | a:Yes | u:thanks | a:done",
+    ];
+    others.iter().for_each(|text| _ = bench.ask(text));
+    assert_eq!(bench.lines()[2..], others);
+}
+
+#[test]
+fn a_review_in_the_background_stays_off_the_line() {
+    let (mut bench, seen) = (Bench::new(), "u:go | c:ls | t:a | a:done");
+    let review = format!("{seen} | u:Review the conversation above and update two things: … | c:memory");
+    bench.converse(seen);
+    bench.ask(&review);
+    assert_eq!(bench.lines(), [seen]);
+    let more = format!("{seen} | u:more | a:fine");
+    bench.ask(&more);
+    bench.ask(&format!("{review} | t:saved | a:Nothing else to save."));
+    assert_eq!((bench.lines(), bench.only().branches.len()), (vec![more], 2));
+}
+
+#[test]
+fn a_task_that_is_run_again_does_not_demote_the_first_run() {
+    let (mut bench, run) = (Bench::new(), "u:task | c:ls | t:a | a:done");
+    bench.converse(run);
+    bench.converse(run);
+    let liked = bench.ask("u:short | a:one");
+    bench.rate(liked, Verdict::Good, person());
+    bench.ask("u:short | a:two");
+    assert_eq!(bench.lines(), [run, run, "u:short | a:one"]);
+}
+
+#[test]
+fn a_branch_that_goes_on_takes_its_ids_ratings_and_words_with_it() {
+    let (mut bench, start) = (Bench::new(), "u:hi | a:hello | u:q");
+    bench.ask("u:hi | a:hello");
+    let [leaves, stays] = ["a:leaves", "a:stays"].map(|reply| bench.ask(&format!("{start} | {reply}")));
+    let pair = bench.store.open_pair(0).unwrap().unwrap();
+    bench.store.choose(pair.id, Some(leaves), &person()).unwrap();
+    bench.ask(&format!("{start} | a:leaves | u:on | a:private"));
+    bench.rate(leaves, Verdict::Bad, person());
+    bench.ask("u:hi | a:hello | u:rewound | a:so");
+    let search =
+        |bench: &mut Bench| bench.ids(Filter { search: Some("private".into()), ..Filter::default() });
+    assert_eq!(search(&mut bench), [1]);
+    let whole = format!("{start} | a:leaves | u:on | a:private | u:end | a:bye");
+    bench.ask(&whole);
+
+    let [old, new] = [stays, leaves].map(|turn| bench.store.trajectory(&turn.to_string()).unwrap());
+    assert_eq!([spell(&old), spell(&new)], ["u:hi | a:hello | u:rewound | a:so".into(), whole]);
+    assert_eq!((old.ratings.len(), new.summary.rating, search(&mut bench)), (0, Some(Verdict::Bad), vec![2]));
+    let Preference { chosen, rejected, .. } = old.preferences[0];
+    assert_eq!((old.turn(chosen).unwrap().reply.content.as_str(), rejected), ("leaves", stays));
+}
+
+#[test]
 fn retries_and_rewinds_are_branches() {
     let mut bench = Bench::new();
     bench.ask("u:hi | a:one");
@@ -96,12 +156,19 @@ fn the_same_opening_is_new_later_under_another_prompt_or_once_the_first_has_gone
 }
 
 #[test]
-fn a_new_tag_keeps_equal_requests_apart() {
-    let mut bench = Bench::new();
-    for tag in ["run-1", "run-2", "run-2"] {
-        bench.record(&Exchange { tags: vec![tag.into()], ..exchange("u:task | a:done") });
+fn tags_and_system_prompts_keep_equal_conversations_apart() {
+    for callers in [[("a", "one"), ("b", "one")], [("a", "one"), ("a", "two")]] {
+        let mut bench = Bench::new();
+        let text =
+            |(tag, system), rest: &str| format!("s:{system} | u:hi | a:hello{}", rest.replace('?', tag));
+        for rest in ["", " | u:I am ? | a:so"] {
+            for caller in callers {
+                bench.record(&Exchange { tags: vec![caller.0.into()], ..exchange(&text(caller, rest)) });
+            }
+        }
+        assert_eq!(bench.lines(), callers.map(|caller| text(caller, " | u:I am ? | a:so")));
+        assert!(bench.all().iter().all(|it| it.summary.tags.len() == 1 && it.other_setups.is_empty()));
     }
-    assert_eq!(Vec::from_iter(bench.all().iter().map(|it| it.every_turn().count())), [1, 2]);
 }
 
 #[test]
@@ -152,6 +219,8 @@ fn one_request_repeated_without_end_keeps_every_reply_in_small_trajectories() {
     let mut bench = Bench::new();
     (0..70).for_each(|_| _ = bench.ask("u:ping | a:pong"));
     assert_eq!(Vec::from_iter(bench.all().iter().map(|it| it.every_turn().count())), [32, 32, 6]);
+    (0..40).for_each(|index| _ = bench.ask(&format!("u:ping | a:pong | u:{index} | a:ok")));
+    assert!(bench.all().iter().all(|it| spell(it).starts_with("u:ping | a:pong") && it.branches.len() < 64));
 }
 
 #[test]
