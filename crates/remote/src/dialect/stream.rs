@@ -114,3 +114,26 @@ impl Assembler {
         (self.stage, self.error) = (Stage::Ended, Some(shortened(cause)));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn ending(finish_reason: Option<&str>) -> Option<Finish> {
+        let chunk =
+            json!({ "choices": [{ "delta": { "content": "half" }, "finish_reason": finish_reason }] });
+        let mut assembler = Assembler::new(Dialect::Chat);
+        assembler.push(format!("data: {chunk}\n\ndata: [DONE]\n\n").as_bytes());
+        let Choice { message, outcome } = assembler.finish().unwrap().remove(0);
+        assert_eq!(message.content, "half");
+        outcome.finish_reason
+    }
+
+    #[test]
+    fn the_last_event_does_not_make_a_reply_a_success() {
+        assert_eq!(ending(None), None);
+        assert_eq!(ending(Some("network_error")), Some(Finish::Error));
+    }
+}
