@@ -37,6 +37,9 @@ pub enum Rated {
     Good,
     Bad,
     Unrated,
+    /// Some turn has a rating, on the line or off it. It is for callers that go on to choose by turn.
+    #[serde(skip)]
+    Anywhere,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -126,12 +129,15 @@ fn matching(db: &Connection, filter: &Filter, unjudged_by: Option<&str>) -> Resu
             Rated::Good => 1,
             Rated::Bad => 0,
             Rated::Unrated => -1,
+            Rated::Anywhere => 2,
         })
     };
     let mut found = db.rows(
         "SELECT id, updated FROM trajectories t
-         WHERE (:rating IS NULL OR coalesce(good, -1) = :rating)
-           AND (:judge IS NULL OR coalesce(judged_good, -1) = :judge)
+         WHERE (:rating IS NULL OR coalesce(good, -1) = :rating
+                OR :rating = 2 AND id IN (SELECT trajectory FROM ratings))
+           AND (:judge IS NULL OR coalesce(judged_good, -1) = :judge
+                OR :judge = 2 AND id IN (SELECT trajectory FROM ratings WHERE NOT by_person))
            AND (NOT :inbox OR inbox)
            AND (:model IS NULL OR model = :model)
            AND (:source IS NULL OR source = :source)

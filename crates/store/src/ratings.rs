@@ -156,21 +156,23 @@ pub(crate) fn of(db: &Connection, trajectory: TrajectoryId) -> Result<Vec<Rating
     Ok(rows.into_iter().map(rating).collect())
 }
 
-/// Brings the trajectory's own row into line with its ratings.
+/// Brings the trajectory's own row into line with its ratings: it has the verdict that stands for the
+/// deepest turn that people have rated, or else that judges have.
 pub(crate) fn summarise(db: &Connection, id: TrajectoryId) -> Result<()> {
     let head = Node::get(db, trajectories::state(db, id)?.head)?;
     let line = head.map(|head| head.path(db)).transpose()?.unwrap_or_default();
     let (head, ratings) = (line.last().map(|head| head.id), of(db, id)?);
     let inbox = head.is_some() && !ratings.iter().any(|it| it.rater.is_person() && Some(it.turn) == head);
-    let stands = |rating: &&Rating| {
-        line.iter().find(|node| node.id == rating.turn).is_some_and(|node| {
-            let praises_only_it = rating.scope == Scope::Turn || node.parent.is_none();
-            !(rating.rating == Verdict::Good && node.outcome.failed() && praises_only_it)
-        })
+    // The deepest turn that a rating holds for. Praise passes over a turn that failed.
+    let depth = |rating: &Rating| {
+        let own = line.iter().position(|node| node.id == rating.turn)?;
+        let first = if rating.scope == Scope::Turn { own } else { 0 };
+        (first..=own).rfind(|&at| rating.rating == Verdict::Bad || !line[at].outcome.failed())
     };
     let [person, judge] = [true, false].map(|by_person| {
-        let latest = ratings.iter().filter(stands).rfind(|rating| rating.rater.is_person() == by_person);
-        latest.map(|rating| rating.rating == Verdict::Good)
+        let theirs = ratings.iter().filter(|rating| rating.rater.is_person() == by_person);
+        let ranked = theirs.filter_map(|it| Some(((depth(it)?, it.scope == Scope::Turn, it.id), it.rating)));
+        ranked.max_by_key(|&(rank, _)| rank).map(|(_, verdict)| verdict == Verdict::Good)
     });
     let update = "UPDATE trajectories SET good = ?, judged_good = ?, inbox = ? WHERE id = ?";
     db.run(update, (person.or(judge), judge, inbox, id.0)).map(drop)

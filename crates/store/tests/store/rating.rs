@@ -35,6 +35,22 @@ fn a_rating_covers_neither_later_turns_nor_a_retry() {
 }
 
 #[test]
+fn the_deepest_rated_turn_speaks_for_the_line_in_any_order() {
+    for rater in [person, judge] {
+        for order in [[0, 1, 2], [0, 2, 1], [1, 0, 2], [1, 2, 0], [2, 0, 1], [2, 1, 0]] {
+            let mut bench = Bench::new();
+            let [first, last] = ["u:hi | a:one", "u:hi | a:one | u:more | a:two"].map(|text| bench.ask(text));
+            let ratings = [(first.to_string(), Good), (last.to_string(), Bad), ("1".into(), Good)];
+            for (id, verdict) in order.map(|at| ratings[at].clone()) {
+                bench.rate(id, verdict, rater());
+            }
+            let summary = bench.only().summary;
+            assert_eq!((summary.rating, summary.judge), (Some(Bad), (rater() == judge()).then_some(Bad)));
+        }
+    }
+}
+
+#[test]
 fn a_failed_reply_is_never_good() {
     let mut bench = Bench::new();
     let turn = bench.fail("u:hi");
