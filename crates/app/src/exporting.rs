@@ -34,6 +34,7 @@ pub struct Exported {
 pub struct LeftOut {
     pub failed: usize,
     pub redacted: usize,
+    pub masked: usize,
     pub after_bad: usize,
 }
 
@@ -71,11 +72,10 @@ impl App {
         path: &Path,
     ) -> Result<Exported> {
         let Request { format, output, filter } = request;
-        let only = match filter.rating.as_ref().or(filter.judge.as_ref()) {
-            Some(Rated::Good) => Some(Verdict::Good),
-            Some(Rated::Bad) => Some(Verdict::Bad),
-            _ => None,
-        };
+        let [(rating, rated), (judge, judged)] = [filter.rating, filter.judge].map(by_turn);
+        let filter = &Filter { rating: rated, judge: judged, ..filter.clone() };
+        // What a judge called good is not exported as good if a person has overruled it.
+        let rating = rating.or(judge.filter(|verdict| *verdict == Verdict::Good));
         let output = output.as_ref().map(|path| path.display().to_string());
         let mut done =
             Exported { format: *format, output, rows: 0, trajectories: 0, left_out: LeftOut::default() };
@@ -84,11 +84,15 @@ impl App {
             if self.interrupt().is_raised() {
                 return Err(AppError::Failed("stopped before the export was whole".into()));
             }
-            for row in format.rows(&trajectory, only) {
+            if !format.selects(&trajectory, rating, judge) {
+                return Ok(());
+            }
+            for row in format.rows(&trajectory, rating.or(judge)) {
                 *match row {
                     Ok(row) => writer.write(&row).map(|()| &mut done.rows).map_err(AppError::io(path))?,
                     Err(Unfit::Failed) => &mut done.left_out.failed,
                     Err(Unfit::Redacted) => &mut done.left_out.redacted,
+                    Err(Unfit::Masked) => &mut done.left_out.masked,
                     Err(Unfit::Spoilt) => &mut done.left_out.after_bad,
                 } += 1;
             }
@@ -103,6 +107,15 @@ impl App {
         }
         writer.finish().map_err(AppError::io(path))?;
         Ok(done)
+    }
+}
+
+/// A verdict to look for in each turn, which a trajectory's own does not show, and what to ask of the store.
+fn by_turn(rated: Option<Rated>) -> (Option<Verdict>, Option<Rated>) {
+    match rated {
+        Some(Rated::Good) => (Some(Verdict::Good), Some(Rated::Anywhere)),
+        Some(Rated::Bad) => (Some(Verdict::Bad), Some(Rated::Anywhere)),
+        _ => (None, rated),
     }
 }
 
@@ -137,6 +150,7 @@ impl LeftOut {
         let counts = [
             (self.failed, "with a failed or empty reply"),
             (self.redacted, "with a redacted secret in the reply"),
+            (self.masked, "with a reply that was imported with `weight: 0`"),
             (self.after_bad, "rated good only after a bad or failed turn"),
         ];
         let reasons =

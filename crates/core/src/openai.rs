@@ -9,18 +9,25 @@ pub fn read_message(json: &Value) -> Result<Message, String> {
     let name = json["role"].as_str().ok_or("a message has no `role`")?;
     let role = read_role(name)
         .ok_or_else(|| format!("`{name}` is not a role; use system, user, assistant or tool"))?;
-    let mut message = Message::new(role, read_content(&json["content"]));
+    let parts = json["content"].as_array().map_or(std::slice::from_ref(&json["content"]), Vec::as_slice);
+    let (thought, said): (Vec<_>, Vec<_>) = parts.iter().partition(|part| is_thought(part));
+    let mut message = Message::new(role, Vec::from_iter(said.into_iter().map(read_content)).join("\n"));
     if let (true, Some(refusal)) = (message.content.is_empty(), json["refusal"].as_str()) {
         message.content = refusal.to_owned();
     }
-    let thoughts = ["reasoning_content", "reasoning", "thinking"].into_iter();
-    let mut thoughts = thoughts.filter_map(|key| json[key].as_str());
-    message.reasoning = thoughts.find(|text| !text.trim().is_empty()).map(str::to_owned);
+    let keyed = ["reasoning_content", "reasoning", "thinking"].iter().filter_map(|key| json[key].as_str());
+    let thought = thought.into_iter().filter_map(|part| part.get("thinking").or(part.get("text")));
+    let thought = Vec::from_iter(thought.map(read_content)).join("\n\n");
+    message.reasoning = keyed.chain([&*thought]).find(|text| !text.trim().is_empty()).map(str::to_owned);
     let calls = json["tool_calls"].as_array().into_iter().flatten();
     let calls = calls.chain(json.get("function_call").filter(|call| call.is_object()));
     message.tool_calls = calls.map(read_call).collect();
     message.tool_call_id = json["tool_call_id"].as_str().filter(|id| !id.is_empty()).map(str::to_owned);
     Ok(message)
+}
+
+fn is_thought(part: &Value) -> bool {
+    matches!(part["type"].as_str(), Some("thinking" | "redacted_thinking" | "reasoning"))
 }
 
 /// In any case, and by its usual other names.
@@ -125,6 +132,20 @@ mod tests {
         };
         assert!(read("data:one").starts_with("see\n[image: "));
         assert_ne!(read("data:one"), read("data:two"));
+    }
+
+    #[test]
+    fn a_part_that_is_thinking_is_no_part_of_the_answer() {
+        let text = |text| json!({ "type": "text", "text": text });
+        for thought in [
+            json!({ "type": "thinking", "thinking": "hm" }),
+            json!({ "type": "thinking", "thinking": [text("hm")] }),
+            json!({ "type": "reasoning", "text": "hm" }),
+        ] {
+            let content = json!([thought, { "type": "redacted_thinking", "data": "x" }, text("4")]);
+            let message = read_message(&json!({ "role": "assistant", "content": content })).unwrap();
+            assert_eq!((message.reasoning.as_deref(), message.content.as_str()), (Some("hm"), "4"));
+        }
     }
 
     #[test]

@@ -1,7 +1,8 @@
 //! What a trajectory teaches, as pure functions of its turns and ratings.
 //!
-//! Whoever rated it, a reply that failed or is empty is never one to imitate, and a reply with a
-//! redaction placeholder is never a target at all. Such examples come out as [`Unfit`], to be counted.
+//! Whoever rated it, a reply that failed, is empty or is masked is never one to imitate, and a reply
+//! with a redaction placeholder is never a target at all. Such examples come out as [`Unfit`], to be
+//! counted.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -30,6 +31,8 @@ pub struct Labelled {
 pub enum Unfit {
     Failed,
     Redacted,
+    /// It was imported with `weight: 0`.
+    Masked,
     /// It was rated good only after a turn that is bad or failed.
     Spoilt,
 }
@@ -68,27 +71,37 @@ pub fn labelled(trajectory: &Trajectory) -> Vec<Result<Labelled, Unfit>> {
     turns.chain(corrected).map(|(turn, reply, label)| Ok(Labelled { turn, reply: reply?, label })).collect()
 }
 
-/// The line as far as its last good turn. It stops short of any turn that is bad or failed, since
-/// many trainers learn from every reply in a row.
-pub fn good_turns(trajectory: &Trajectory) -> Result<&[Turn], Unfit> {
+/// The line as far as its last good turn, and any loss to be counted. It stops short of a turn that is
+/// bad or failed, since many trainers learn from every reply in a row. In a format without weights all
+/// do, so there it stops short of any reply that is unfit.
+pub fn good_turns(trajectory: &Trajectory, has_weights: bool) -> Vec<Result<&[Turn], Unfit>> {
     let standing = trajectory.standing();
     let verdict = |turn: &Turn| standing.get(&turn.id).map(|rating| rating.rating);
-    let is_sound = |turn: &&Turn| is_whole(turn) && verdict(turn) != Some(Verdict::Bad);
-    let (sound, rest) = trajectory.turns.split_at(trajectory.turns.iter().take_while(is_sound).count());
-    match sound.iter().rposition(|turn| verdict(turn) == Some(Verdict::Good)) {
-        Some(last) => Ok(&sound[..=last]),
-        None if rest.iter().any(|turn| is_whole(turn) && verdict(turn) == Some(Verdict::Good)) => {
-            Err(Unfit::Spoilt)
-        }
-        None => Err(Unfit::Failed),
-    }
+    let is_good = |turn: &Turn| is_whole(turn) && verdict(turn) == Some(Verdict::Good);
+    let flaw = |turn: &Turn| target(turn, Verdict::Good).err();
+    let obstacle = |turn: &Turn| {
+        let is_sound = is_whole(turn) && verdict(turn) != Some(Verdict::Bad);
+        if is_sound { flaw(turn).filter(|_| !has_weights) } else { Some(Unfit::Spoilt) }
+    };
+    let length = trajectory.turns.iter().take_while(|turn| obstacle(turn).is_none()).count();
+    let (clear, rest) = trajectory.turns.split_at(length);
+    let loss = rest.first().and_then(obstacle).filter(|_| rest.iter().any(is_good));
+    let Some(last) = clear.iter().rposition(|turn| is_good(turn) && flaw(turn).is_none()) else {
+        let why = clear.iter().filter(|turn| is_good(turn)).find_map(flaw).or(loss);
+        return vec![Err(why.unwrap_or(Unfit::Failed))];
+    };
+    std::iter::once(Ok(&clear[..=last])).chain(loss.filter(|why| *why != Unfit::Spoilt).map(Err)).collect()
 }
 
 /// The turn's reply, if it is fit to be learnt from under this verdict. An empty reply can be a bad
 /// example, but a failed one shows nothing about the model.
 pub fn target(turn: &Turn, verdict: Verdict) -> Result<Message, Unfit> {
-    let is_fit = if verdict == Verdict::Good { is_whole(turn) } else { !turn.outcome.failed() };
-    if is_fit { unredacted(turn.reply.clone()) } else { Err(Unfit::Failed) }
+    match verdict {
+        _ if turn.outcome.failed() => Err(Unfit::Failed),
+        Verdict::Good if turn.reply.is_empty() => Err(Unfit::Failed),
+        Verdict::Good if turn.outcome.masked => Err(Unfit::Masked),
+        _ => unredacted(turn.reply.clone()),
+    }
 }
 
 pub fn is_redacted(message: &Message) -> bool {
@@ -110,7 +123,7 @@ fn rated(trajectory: &Trajectory) -> Vec<(&Turn, Verdict)> {
 }
 
 /// The latest for each turn, unless it changes nothing.
-fn corrections(trajectory: &Trajectory) -> impl Iterator<Item = (&Turn, Message)> {
+pub(crate) fn corrections(trajectory: &Trajectory) -> impl Iterator<Item = (&Turn, Message)> {
     let written = trajectory.ratings.iter().filter_map(|it| Some((it.turn, it.correction.as_deref()?)));
     let latest: BTreeMap<_, _> = written.filter(|(_, text)| !text.trim().is_empty()).collect();
     latest.into_iter().filter_map(|(id, text)| {

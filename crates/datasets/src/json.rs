@@ -1,10 +1,10 @@
 //! JSON objects one after another, however they are laid out: one a line, pretty-printed, or in
-//! an array.
+//! an array. One object may also be a whole table, as pandas writes it.
 
 use std::fmt;
 
 use serde::Deserializer as _;
-use serde::de::{Error as _, IgnoredAny, MapAccess, Visitor};
+use serde::de::{IgnoredAny, MapAccess, Visitor};
 use serde_json::value::RawValue;
 use serde_json::{Deserializer, Value};
 
@@ -19,6 +19,8 @@ pub(crate) struct Json {
     array: Option<u64>,
     /// The last line on which an object ended or an array began.
     busy_line: u64,
+    /// The rows of a table that are still to be given.
+    held: std::vec::IntoIter<Record>,
 }
 
 /// Whether a file that starts with `head` holds JSON. One `named` as JSON may open with a title or
@@ -37,14 +39,22 @@ pub(crate) fn recognises(head: &[u8], named: bool) -> bool {
 
 impl Json {
     pub fn new(cursor: Cursor) -> Self {
-        Self { cursor, array: None, busy_line: 0 }
+        Self { cursor, array: None, busy_line: 0, held: Default::default() }
     }
 
     pub fn next_record(&mut self) -> Result<Option<Record>, Problem> {
+        if let Some(row) = self.held.next() {
+            return Ok(Some(row));
+        }
         while let Some(byte) = self.cursor.skip_while(|byte| byte.is_ascii_whitespace() || byte == b',')? {
             let line = self.cursor.line();
             match byte {
-                b'{' => return Ok(Some(Record { line, cells: self.object()? })),
+                b'{' => {
+                    let records =
+                        self.object(line)?.unwrap_or_else(|flaw| vec![Record { line, cells: Err(flaw) }]);
+                    self.held = records.into_iter();
+                    return Ok(self.held.next());
+                }
                 b'[' if self.array.is_none() && self.is_at_array()? => {
                     (self.array, self.busy_line) = (Some(line), line);
                     self.cursor.advance(1);
@@ -74,16 +84,16 @@ impl Json {
         Ok(opens_array(self.cursor.ahead(|window| !window[1..].trim_ascii_start().is_empty())?))
     }
 
-    fn object(&mut self) -> Result<Result<Vec<Cell>, Flaw>, Problem> {
+    fn object(&mut self, line: u64) -> Result<Result<Vec<Record>, Flaw>, Problem> {
         loop {
             // This pass only finds the object's end, and does not mind the encoding.
             let mut values = Deserializer::from_slice(self.cursor.window()).into_iter::<IgnoredAny>();
             let (outcome, length) = (values.next(), values.byte_offset());
             let Some(Err(error)) = outcome else {
-                let cells = decode(&self.cursor.window()[..length]).and_then(|text| cells(&text));
+                let records = decode(&self.cursor.window()[..length]).and_then(|text| records(&text, line));
                 self.cursor.advance(length);
                 self.busy_line = self.cursor.line();
-                return Ok(cells);
+                return Ok(records);
             };
             // A number that the window cuts short, as in `1.`, is an error of syntax, not of EOF.
             let is_at_edge =
@@ -139,27 +149,59 @@ fn invalid(error: &serde_json::Error) -> Flaw {
     }
 }
 
-fn cells(object: &str) -> Result<Vec<Cell>, Flaw> {
-    Deserializer::from_str(object).deserialize_map(Cells).map_err(|error| invalid(&error))
+/// At least one. The rows of a table share their lines, so they are numbered instead.
+fn records(object: &str, line: u64) -> Result<Vec<Record>, Flaw> {
+    let fields = fields(object)?;
+    match transposed(&fields) {
+        None => Ok(vec![Record { line, cells: cells(fields) }]),
+        Some(rows) if rows.is_empty() => Err(Flaw::new("every column is empty", "fill them in")),
+        Some(rows) => Ok((1..).zip(rows).map(|(line, row)| Record { line, cells: cells(row) }).collect()),
+    }
 }
 
 /// Unlike a map, keeps a repeated key and the spelling of a number.
-struct Cells;
+type Fields<'a> = Vec<(String, &'a RawValue)>;
 
-impl<'de> Visitor<'de> for Cells {
-    type Value = Vec<Cell>;
+fn fields(object: &str) -> Result<Fields<'_>, Flaw> {
+    Deserializer::from_str(object).deserialize_map(InOrder).map_err(|error| invalid(&error))
+}
+
+fn cells(fields: Fields) -> Result<Vec<Cell>, Flaw> {
+    let cell = |(name, raw): (String, &RawValue)| {
+        let value: Value = serde_json::from_str(raw.get()).map_err(|error| invalid(&error))?;
+        let spelling = (value.is_number() || value.is_boolean()).then(|| raw.get().to_owned());
+        Ok(Cell { name, value, spelling })
+    };
+    fields.into_iter().map(cell).collect()
+}
+
+/// The rows of `{"column": {"0": value, "1": value}, ...}`, if that is what `columns` is. Only numbers
+/// are taken for an index, as the cells of one row may be objects with the same names in them.
+fn transposed<'a>(columns: &Fields<'a>) -> Option<Vec<Fields<'a>>> {
+    let (mut index, mut rows) = (None, Vec::new());
+    for (name, column) in columns {
+        let column = Some(column.get()).filter(|text| text.starts_with('{'))?;
+        let (keys, values): (Vec<_>, Vec<_>) = fields(column).ok()?.into_iter().unzip();
+        let keys: Vec<i64> = keys.iter().map(|key| key.parse().ok()).collect::<Option<_>>()?;
+        if *index.get_or_insert_with(|| keys.clone()) != keys {
+            return None;
+        }
+        rows.resize_with(keys.len(), Vec::new);
+        rows.iter_mut().zip(values).for_each(|(row, value)| row.push((name.clone(), value)));
+    }
+    index.map(|_| rows)
+}
+
+struct InOrder;
+
+impl<'de> Visitor<'de> for InOrder {
+    type Value = Fields<'de>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("an object")
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Vec<Cell>, A::Error> {
-        let mut cells = Vec::new();
-        while let Some((name, raw)) = map.next_entry::<String, &RawValue>()? {
-            let value: Value = serde_json::from_str(raw.get()).map_err(A::Error::custom)?;
-            let spelling = (value.is_number() || value.is_boolean()).then(|| raw.get().to_owned());
-            cells.push(Cell { name, value, spelling });
-        }
-        Ok(cells)
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Fields<'de>, A::Error> {
+        std::iter::from_fn(|| map.next_entry().transpose()).collect()
     }
 }

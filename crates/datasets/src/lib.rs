@@ -11,6 +11,7 @@
 mod column;
 mod cursor;
 mod encoding;
+mod entry;
 mod error;
 pub mod examples;
 pub mod export;

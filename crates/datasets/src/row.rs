@@ -23,8 +23,8 @@ pub struct BadRow {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Place {
     pub file: Arc<str>,
-    /// Where the row starts, from 1. In Parquet, which has no lines, the row's number; in
-    /// Hermes's database, the message's id.
+    /// Where the row starts, from 1. In Parquet and in pandas' JSON of columns, the row's number;
+    /// in Hermes's database, the message's id.
     pub line: u64,
 }
 
@@ -52,6 +52,11 @@ impl Flaw {
 pub(crate) fn unfold(value: Value) -> Value {
     let text = value.as_str().filter(|text| text.trim_start().starts_with(['[', '{']));
     text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or(value)
+}
+
+/// A file that has been through a table has its numbers as text.
+pub(crate) fn number(value: &Value) -> Option<f64> {
+    value.as_f64().or(value.as_bool().map(f64::from)).or_else(|| value.as_str()?.trim().parse().ok())
 }
 
 /// A row as its format's parser found it, before the wanted columns are picked out.

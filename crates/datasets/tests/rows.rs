@@ -68,6 +68,15 @@ fn parquet() -> Vec<u8> {
 }
 
 #[test]
+fn a_table_as_pandas_writes_it_gives_its_rows() {
+    let table = r#"{"prompt":{"7":"Café, “s'il”\nvous","2":"b"},"answer":{"7":1.50,"2":true}}"#;
+    assert_clean("a.json", table);
+    assert_eq!(outline("a.json", table.replace("true", "null")), "1 2!");
+    assert_eq!(outline("a.json", r#"{"prompt":{},"answer":{}}"#), "1!");
+    assert_eq!(outline("a.json", r#"{"prompt":{"en":"a","fr":"b"},"answer":{"en":"c","fr":"d"}}"#), "1");
+}
+
+#[test]
 fn encodings_line_endings_and_gzip_change_nothing() {
     for text in [JSONL, CSV] {
         let marked = format!("\u{feff}{text}");

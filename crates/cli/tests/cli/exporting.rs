@@ -100,6 +100,52 @@ fn filters_choose_the_rows_and_good_ones_stop_where_the_rating_did() {
 }
 
 #[test]
+fn turns_are_chosen_by_their_own_ratings_in_any_order() {
+    for order in [[0, 1], [1, 0]] {
+        let desk = Desk::new();
+        let row = json!({ "history": [["2+2", "4"]], "prompt": "3+3", "completion": "7" });
+        desk.write("sums.jsonl", &row.to_string());
+        desk.import("sums.jsonl");
+        let turns = desk.run("show 1").ok()["turns"].clone();
+        for at in order {
+            let verdict = ["good", "bad --correction 6"][at];
+            desk.run(&format!("rate {} {verdict}", turns[at]["id"].as_str().unwrap())).ok();
+        }
+        let kto = |filter| columns(&rows(&desk, &format!("--format kto {filter}")), &["completion"]);
+        assert_eq!(kto("--rating good"), json!([[said("assistant", "4")], [said("assistant", "6")]]));
+        assert_eq!(kto("--rating bad"), json!([[said("assistant", "7")]]));
+        assert_eq!(kto("--judge good"), json!([]));
+        let good = rows(&desk, "--format openai --rating good");
+        assert_eq!((good[0]["messages"].as_array().unwrap().len(), &good[0]["rated"]), (2, &json!("good")));
+        assert_eq!(desk.run("list").ok()[0]["rating"], "bad");
+    }
+}
+
+#[test]
+fn a_failure_and_a_mask_outlast_the_judge_and_a_trip_through_a_file() {
+    let failed = json!({
+        "conversations": [{ "from": "human", "value": "Build" }, { "from": "gpt", "value": "I gave up." }],
+        "completed": false,
+    });
+    let masked = json!({ "messages": [
+        { "role": "user", "content": "France?" }, { "role": "assistant", "content": "London", "weight": 0 },
+        { "role": "user", "content": "No." }, { "role": "assistant", "content": "Paris" },
+    ]});
+    let mut file = format!("{failed}\n{masked}\n");
+    for _trip in 0..2 {
+        let desk = Desk::new();
+        desk.write("rows.jsonl", &file);
+        desk.import("rows.jsonl");
+        desk.run("judge").ok();
+        let about = columns(&rows(&desk, "--format openai"), &["faults", "completed", "rated"]);
+        assert_eq!(about, json!([["error", false, "bad"], ["", true, "good"]]));
+        let good = rows(&desk, "--format openai --judge good");
+        assert_eq!(columns(&good, &["messages"]), json!([[masked["messages"]]]));
+        file = desk.text("export --format openai --output -");
+    }
+}
+
+#[test]
 fn an_export_of_nothing_says_why_and_leaves_no_stale_rows() {
     let desk = Desk::new();
     let export = |flags, why| {

@@ -35,8 +35,12 @@ impl Format {
     ) -> Box<dyn Iterator<Item = Result<Value, Unfit>> + '_> {
         let list = |reply: &Message| json!([openai::write_message(reply)]);
         match self {
+            Self::ShareGpt | Self::OpenAi if only == Some(Verdict::Good) => {
+                let cuts = examples::good_turns(trajectory, self == Self::OpenAi).into_iter();
+                Box::new(cuts.map(move |turns| Ok(self.conversation(trajectory, Some(turns?)))))
+            }
             Self::ShareGpt | Self::OpenAi => {
-                Box::new(std::iter::once(self.conversation(trajectory, only == Some(Verdict::Good))))
+                Box::new(std::iter::once(Ok(self.conversation(trajectory, None))))
             }
             Self::Dpo => Box::new(examples::pairs(trajectory).into_iter().map(move |pair| {
                 let Pair { turn, chosen, rejected } = pair?;
@@ -54,10 +58,36 @@ impl Format {
         }
     }
 
-    fn conversation(self, trajectory: &Trajectory, only_good: bool) -> Result<Value, Unfit> {
+    /// Whether some reply that this format holds stands so rated, and was so judged whoever overruled it.
+    pub fn selects(self, trajectory: &Trajectory, rating: Option<Verdict>, judge: Option<Verdict>) -> bool {
+        if rating.or(judge).is_none() {
+            return true;
+        }
+        let judged = judge.map(|_| {
+            let mut judged = trajectory.clone();
+            judged.ratings.retain(|rating| !rating.rater.is_person());
+            judged
+        });
+        let (standing, judged) = (trajectory.standing(), judged.as_ref().map(Trajectory::standing));
+        let fits = |turn: &Turn| {
+            rating.is_none_or(|wanted| standing.get(&turn.id).is_some_and(|it| it.rating == wanted))
+                && judged.as_ref().is_none_or(|judged| judged.get(&turn.id).map(|it| it.rating) == judge)
+        };
+        let wants_corrections = (rating, judge) == (Some(Verdict::Good), None);
+        match self {
+            Self::ShareGpt | Self::OpenAi => trajectory.turns.iter().any(fits),
+            Self::Dpo | Self::Kto => {
+                trajectory.every_turn().any(fits)
+                    || wants_corrections && examples::corrections(trajectory).next().is_some()
+            }
+        }
+    }
+
+    /// The whole of it, or else its `good` turns.
+    fn conversation(self, trajectory: &Trajectory, good: Option<&[Turn]>) -> Value {
         let Trajectory { summary, tools, .. } = trajectory;
         let (mut messages, mut faults) = (trajectory.messages(), summary.faults.clone());
-        let turns = if only_good { examples::good_turns(trajectory)? } else { &trajectory.turns };
+        let (turns, only_good) = (good.unwrap_or(&trajectory.turns), good.is_some());
         if only_good {
             let length: usize = turns.iter().map(|turn| turn.input.len() + 1).sum();
             messages.truncate(usize::from(trajectory.system.is_some()) + length);
@@ -80,11 +110,12 @@ impl Format {
         row["model"] = json!(summary.model.as_deref().unwrap_or_default());
         row["source"] = json!(summary.source);
         row["tags"] = json!(summary.tags.join(","));
-        row["rated"] = json!(summary.rating.map_or("unrated".into(), |verdict| verdict.to_string()));
+        let rated = if only_good { Some(Verdict::Good) } else { summary.rating };
+        row["rated"] = json!(rated.map_or("unrated".into(), |verdict| verdict.to_string()));
         row["faults"] = json!(Vec::from_iter(faults.iter().map(Fault::to_string)).join(","));
         row["completed"] = json!(!faults.iter().any(cuts_short));
         row["redacted"] = json!(messages.iter().any(examples::is_redacted));
-        Ok(row)
+        row
     }
 }
 

@@ -10,20 +10,39 @@ use clotho_core::{Entry, Role};
 
 use super::Stored;
 
-/// `yes`, `continue` and `another one` are often said twice, and then are no retries.
+/// A request as short as `yes` is often made twice, and then is no retry.
 const LONGEST_NUDGE: usize = 11;
+/// Nor is one of any length that asks for more.
+const NUDGES: [&str; 10] = [
+    "continue",
+    "again",
+    "another",
+    "next",
+    "more",
+    "proceed",
+    "go on",
+    "go ahead",
+    "carry on",
+    "keep going",
+];
+
+pub(super) struct Untangled {
+    /// The line that the user saw.
+    pub seen: Vec<Entry>,
+    /// The lines that they left.
+    pub abandoned: Vec<Vec<Entry>>,
+    /// Whether a reply was left out only because its request was repeated.
+    pub has_guessed: bool,
+}
 
 #[derive(Default)]
 struct Line {
     seen: Vec<Stored>,
     abandoned: Vec<Vec<Entry>>,
+    has_guessed: bool,
 }
 
-/// The line that the user saw, and the lines that they left.
-pub(super) fn untangle(
-    sessions: impl Iterator<Item = Vec<Stored>>,
-    keeps_retries: bool,
-) -> (Vec<Entry>, Vec<Vec<Entry>>) {
+pub(super) fn untangle(sessions: impl Iterator<Item = Vec<Stored>>, keeps_retries: bool) -> Untangled {
     let mut line = Line::default();
     for mut rows in sessions.map(VecDeque::from) {
         let mut is_at_seam = true;
@@ -42,7 +61,8 @@ pub(super) fn untangle(
         }
     }
     line.rewind();
-    (line.seen.into_iter().map(|row| row.entry).collect(), line.abandoned)
+    let Line { seen, abandoned, has_guessed } = line;
+    Untangled { seen: seen.into_iter().map(|row| row.entry).collect(), abandoned, has_guessed }
 }
 
 impl Line {
@@ -120,8 +140,9 @@ impl Line {
         if let (Role::User, Some(at)) = (row.role(), self.latest_request()) {
             let earlier = &self.seen[at];
             let is_repeated = earlier.shown == row.shown && !row.shown.contains("[screenshot]");
-            let is_nudge = at > 0 && row.shown.trim().chars().count() <= LONGEST_NUDGE;
-            if is_repeated && if row.is_rewound { earlier.is_rewound } else { keeps_retries && !is_nudge } {
+            let is_retry = || keeps_retries && !(at > 0 && is_nudge(&row.shown));
+            if is_repeated && if row.is_rewound { earlier.is_rewound } else { is_retry() } {
+                self.has_guessed |= !row.is_rewound && at + 1 < self.seen.len();
                 self.abandon(at);
             }
         }
@@ -143,4 +164,10 @@ impl Line {
     fn latest_request(&self) -> Option<usize> {
         self.seen.iter().rposition(|row| row.role() == Role::User)
     }
+}
+
+fn is_nudge(request: &str) -> bool {
+    let words = format!(" {} ", request.to_lowercase().replace(|c: char| !c.is_alphanumeric(), " "));
+    request.trim().chars().count() <= LONGEST_NUDGE
+        || NUDGES.iter().any(|it| words.contains(&format!(" {it} ")))
 }

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use super::{number, text};
-use crate::row::unfold;
+use super::text;
+use crate::row::{number, unfold};
 
 pub(super) struct Header {
     pub id: String,

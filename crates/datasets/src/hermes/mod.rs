@@ -13,6 +13,7 @@ use serde_json::Value;
 
 pub(crate) use database::Database;
 pub(crate) use exports::Exports;
+use line::Untangled;
 use lineage::Header;
 use stored::Stored;
 
@@ -41,14 +42,14 @@ fn transcript(sessions: Vec<Session>) -> Option<Transcript> {
     let system = system.map(|prompt| Entry::from(Message::new(Role::System, prompt)));
 
     let keeps_retries = platform.as_deref() == Some("cli");
-    let (seen, abandoned) =
+    let Untangled { seen, abandoned, has_guessed } =
         line::untangle(sessions.into_iter().map(|session| session.messages), keeps_retries);
     let prompted = |line| system.iter().cloned().chain(line).collect();
     (!seen.is_empty() || !abandoned.is_empty()).then(|| Transcript {
         origin,
         source: "hermes".into(),
         title,
-        tags: platform.into_iter().collect(),
+        tags: platform.into_iter().chain(has_guessed.then(|| "inferred-retry".into())).collect(),
         entries: prompted(seen),
         abandoned: abandoned.into_iter().map(prompted).collect(),
         ..Transcript::default()
@@ -61,9 +62,4 @@ pub(crate) fn unix_time(seconds: f64) -> Option<Timestamp> {
 
 fn text(value: &Value) -> Option<String> {
     value.as_str().filter(|text| !text.trim().is_empty()).map(str::to_owned)
-}
-
-/// An export that has been through a table has its numbers as text.
-fn number(value: &Value) -> Option<f64> {
-    value.as_f64().or(value.as_bool().map(f64::from)).or_else(|| value.as_str()?.trim().parse().ok())
 }

@@ -1,10 +1,10 @@
 //! One row of Hermes's table of messages, and how to know a copy of it.
 
-use clotho_core::{Entry, Finish, Role, ToolCall, openai};
+use clotho_core::{Entry, Outcome, Role, ToolCall, openai};
 use serde_json::Value;
 
-use super::{number, text, unix_time};
-use crate::row::unfold;
+use super::{text, unix_time};
+use crate::row::{number, unfold};
 
 const SUMMARY: [&str; 2] = ["[CONTEXT COMPACTION", "[CONTEXT SUMMARY]:"];
 const SUMMARY_END: &str = "--- END OF CONTEXT SUMMARY";
@@ -57,7 +57,7 @@ impl Stored {
         message.content = sent.unwrap_or_else(|| shown.clone());
 
         let mut entry = Entry { at: number(&row["timestamp"]).and_then(unix_time), ..message.into() };
-        entry.outcome.finish_reason = text(&row["finish_reason"]).as_deref().map(Finish::named);
+        entry.outcome = Outcome::ended(row["finish_reason"].as_str());
         let is_compacted = number(&row["compacted"]) == Some(1.0);
         let is_rewound = number(&row["active"]) == Some(0.0) && !is_compacted;
         Ok(Some(Self { entry, shown, has_summary, is_rewound, is_compacted }))

@@ -1,14 +1,14 @@
 //! Any ShareGPT to messages.
 
 use clotho_chat::hermes::{CLOSE, parse_calls};
-use clotho_core::{Message, Role, Tools, openai, split_thinking};
+use clotho_core::{Entry, Message, Role, ToolCall, Tools, openai, split_thinking};
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use serde_json::{Deserializer, Value};
+use serde_json::{Deserializer, Value, json};
 
 use super::escape::{unescape, unescape_json};
 use super::{HERMES_PREAMBLE, PREAMBLE, RESULT};
-use crate::{Flaw, tools};
+use crate::{Flaw, entry, tools};
 
 #[derive(Deserialize)]
 struct Response<'a> {
@@ -20,30 +20,43 @@ struct Response<'a> {
 
 /// Reads the `conversations` of a row. Unless `call_ids` has one for each call, calls take the ids
 /// of their results.
-pub fn read(turns: &[Value], call_ids: &[&str]) -> Result<(Vec<Message>, Option<Tools>), Flaw> {
-    let (mut messages, mut tools) = (Vec::new(), None);
+pub fn read(turns: &[Value], call_ids: &[&str]) -> Result<(Vec<Entry>, Option<Tools>), Flaw> {
+    let (mut entries, mut tools) = (Vec::new(), None);
     for (at, turn) in turns.iter().enumerate() {
         let broken = |cause: &str| {
             let cure = r#"write it as {"from": "human", "value": "..."}, from system, human, gpt or tool"#;
-            Flaw::new(format!("turn {} {cause}", at + 1), cure)
+            Flaw::new(format!("turn {}{cause}", at + 1), cure)
         };
-        let from = turn["from"].as_str().ok_or_else(|| broken("has no `from`"))?.trim().to_lowercase();
-        let value = ["value", "content", "text"].iter().find_map(|key| turn.get(key));
-        let value = openai::read_content(value.ok_or_else(|| broken("has no `value`"))?);
-        match (openai::read_role(&from), from.as_str()) {
-            (Some(Role::System), _) if at == 0 => {
+        let from = turn["from"].as_str().ok_or_else(|| broken(" has no `from`"))?.trim().to_lowercase();
+        let role = match from.as_str() {
+            "chatgpt" | "bing" | "bard" | "function_call" => Role::Assistant,
+            "function_response" => Role::Tool,
+            _ => openai::read_role(&from).ok_or_else(|| broken(&format!(" is from `{from:.40}`")))?,
+        };
+        let mut turn = turn.clone();
+        turn["role"] = json!(role);
+        let mut entry = entry::read(turn).map_err(|cause| broken(&format!(": {cause}")))?;
+        let (value, message) = (std::mem::take(&mut entry.message.content), &mut entry.message);
+        match role {
+            Role::System if at == 0 => {
                 let prompt;
                 (prompt, tools) = system(&value);
-                messages.extend(prompt.map(|prompt| Message::new(Role::System, unescape(prompt))));
+                let Some(prompt) = prompt else { continue };
+                message.content = unescape(prompt);
             }
-            (Some(Role::Assistant), _) | (_, "chatgpt" | "bing" | "bard") => messages.push(reply(&value)),
-            (_, "function_call") => messages.push(calls(&value).ok_or_else(|| broken("is not a JSON call"))?),
-            (Some(Role::Tool), _) | (_, "function_response") => push_results(&value, &mut messages),
-            (Some(role), _) => messages.push(Message::new(role, unescape(&value))),
-            (None, _) => return Err(broken(&format!("is from `{from:.40}`"))),
+            Role::Assistant if from == "function_call" => {
+                message.tool_calls = calls(&value).ok_or_else(|| broken(" is not a JSON call"))?;
+            }
+            Role::Assistant => read_reply(&value, message),
+            Role::Tool => {
+                push_results(&value, message.tool_call_id.take(), &mut entries);
+                continue;
+            }
+            Role::System | Role::User => message.content = unescape(&value),
         }
+        entries.push(entry);
     }
-    let calls = Vec::from_iter(messages.iter_mut().flat_map(|message| &mut message.tool_calls));
+    let calls = Vec::from_iter(entries.iter_mut().flat_map(|entry| &mut entry.message.tool_calls));
     let are_listed = calls.len() == call_ids.len();
     for (at, call) in calls.into_iter().enumerate() {
         if are_listed {
@@ -52,7 +65,7 @@ pub fn read(turns: &[Value], call_ids: &[&str]) -> Result<(Vec<Message>, Option<
             call.id = format!("call_{}", at + 1);
         }
     }
-    Ok((messages, tools))
+    Ok((entries, tools))
 }
 
 /// What is left of a system turn without the generated prompt, and the tools that it lists.
@@ -71,36 +84,38 @@ fn system(value: &str) -> (Option<&str>, Option<Tools>) {
     (prompt, listed.as_deref().and_then(Tools::new))
 }
 
-fn reply(value: &str) -> Message {
+/// What is tagged in the text outranks a field beside it, which may only repeat it.
+fn read_reply(value: &str, reply: &mut Message) {
     let (thinking, answer) = split_thinking(value);
-    let (text, tool_calls) = parse_calls(answer);
-    Message {
-        reasoning: thinking.map(unescape),
-        tool_calls,
-        ..Message::new(Role::Assistant, unescape(&text))
+    let (text, calls) = parse_calls(answer);
+    reply.content = unescape(&text);
+    reply.reasoning = thinking.map(unescape).or(reply.reasoning.take());
+    if !calls.is_empty() {
+        reply.tool_calls = calls;
     }
 }
 
 /// LLaMA-Factory's turn of one call, or of a list of them.
-fn calls(value: &str) -> Option<Message> {
+fn calls(value: &str) -> Option<Vec<ToolCall>> {
     let json: Value = serde_json::from_str(value).ok()?;
     let calls = json.as_array().map_or(std::slice::from_ref(&json), Vec::as_slice);
-    let tool_calls = calls.iter().map(openai::read_call).collect();
-    Some(Message { tool_calls, ..Message::new(Role::Assistant, "") })
+    Some(calls.iter().map(openai::read_call).collect())
 }
 
-/// Adds each result in a turn, and gives its id to the first call of its name that has none.
-fn push_results(value: &str, messages: &mut Vec<Message>) {
+/// Adds each result in a turn, and gives its id to the first call of its name that has none. `id` is
+/// the turn's own, for a result that has none.
+fn push_results(value: &str, mut id: Option<String>, entries: &mut Vec<Entry>) {
     let mut rest = value;
     loop {
-        let (result, name, after) = next_result(rest);
-        let reply = messages.iter_mut().rfind(|message| message.role == Role::Assistant);
+        let (mut result, name, after) = next_result(rest);
+        result.tool_call_id = result.tool_call_id.or(id.take());
+        let reply = entries.iter_mut().map(|entry| &mut entry.message).rfind(|it| it.role == Role::Assistant);
         let mut calls = reply.into_iter().flat_map(|reply| &mut reply.tool_calls);
         let call = calls.find(|call| call.id.is_empty() && name.as_ref().is_none_or(|it| *it == call.name));
         if let (Some(call), Some(id)) = (call, &result.tool_call_id) {
             call.id.clone_from(id);
         }
-        messages.push(result);
+        entries.push(result.into());
         rest = after.trim_start();
         if rest.is_empty() {
             return;

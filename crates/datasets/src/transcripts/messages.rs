@@ -1,10 +1,10 @@
 //! The messages in one cell, however they are spelt.
 
-use clotho_core::{Entry, Finish, Message, Role, openai};
+use clotho_core::{Entry, Message, Role, openai};
 use serde_json::{Map, Value};
 
 use crate::row::unfold;
-use crate::{Flaw, sharegpt};
+use crate::{Flaw, entry, sharegpt};
 
 /// A prompt or a reply.
 pub(super) enum Cell {
@@ -28,7 +28,7 @@ impl Cell {
                     Err(Flaw::new("a list of messages is empty", "fill it in, or remove the row"))
                 }
                 turns if turns.iter().any(|turn| turn.get("from").is_some()) => {
-                    Ok(Self::Chat(sharegpt::read(&turns, &[])?.0.into_iter().map(Entry::from).collect()))
+                    Ok(Self::Chat(sharegpt::read(&turns, &[])?.0))
                 }
                 turns => entries(turns).map(Self::Chat),
             },
@@ -65,31 +65,10 @@ pub(super) fn list(cell: Value) -> Result<Vec<Value>, Flaw> {
 /// Of a [`list`] in OpenAI's form.
 pub(super) fn entries(turns: Vec<Value>) -> Result<Vec<Entry>, Flaw> {
     let numbered = |(at, turn)| {
-        entry(turn).map_err(|cause| Flaw::new(format!("message {}: {cause}", at + 1), "correct that message"))
+        entry::read(turn)
+            .map_err(|cause| Flaw::new(format!("message {}: {cause}", at + 1), "correct that message"))
     };
     turns.into_iter().enumerate().map(numbered).collect()
-}
-
-fn entry(mut turn: Value) -> Result<Entry, String> {
-    if let Some(calls) = turn.get_mut("tool_calls") {
-        *calls = unfold(calls.take());
-        if !calls.is_array() && *calls != "" {
-            return Err("its `tool_calls` are not a JSON list".into());
-        }
-    }
-    let content = ["content", "value", "text"].iter().find_map(|key| turn.get_mut(key).map(Value::take));
-    let is_silent = content.is_none();
-    turn["content"] = content.unwrap_or_default();
-    let mut parts = turn["content"].as_array().into_iter().flatten();
-    if parts.any(|part| part["type"] == "tool_use" || part["type"] == "tool_result") {
-        return Err("it has tool blocks in Anthropic's form, and only OpenAI's `tool_calls` are read".into());
-    }
-    let mut entry = Entry::from(openai::read_message(&turn)?);
-    if is_silent && entry.message.is_empty() {
-        return Err("it has no `content`".into());
-    }
-    entry.outcome.finish_reason = turn["finish_reason"].as_str().map(Finish::named);
-    Ok(entry)
 }
 
 /// Messages, or pairs of what the user and the assistant said.
@@ -105,11 +84,37 @@ pub(super) fn history(cell: Value) -> Result<Vec<Entry>, Flaw> {
     }
 }
 
-/// Takes the words that two texts begin with, which are the prompt of TRL's implicit form.
+/// The prompt that several cells make: texts in their order, or else messages that hold every text.
+pub(super) fn joined(cells: Vec<Cell>) -> Result<Vec<Entry>, Flaw> {
+    let (mut texts, mut chats) = (Vec::new(), Vec::new());
+    for cell in cells {
+        match cell {
+            Cell::Text(text) => texts.push(text),
+            Cell::Chat(chat) => chats.push(chat),
+        }
+    }
+    chats.dedup();
+    let holds =
+        |chat: &[Entry], text: &String| chat.iter().any(|it| it.message.content.contains(text.trim()));
+    match &chats[..] {
+        [] if texts.is_empty() => Ok(Vec::new()),
+        [] => Ok(Cell::Text(texts.join("\n\n")).said_by(Role::User)),
+        [chat] if texts.iter().all(|text| holds(chat, text)) => Ok(chats.remove(0)),
+        _ => Err(Flaw::new(
+            "the prompt is given as messages, and another column adds to it",
+            "keep one of `instruction`, `prompt`, `input` and `context`, and rename the others",
+        )),
+    }
+}
+
+/// Takes what two texts begin with, which is the prompt of TRL's implicit form. Two replies may well
+/// begin with the same words, so it must end as a prompt does: with `?`, `:` or its line.
 pub(super) fn shared_opening(chosen: &mut Cell, rejected: &mut Cell) -> Option<Entry> {
     let (Cell::Text(chosen), Cell::Text(rejected)) = (chosen, rejected) else { return None };
     let shared = chosen.char_indices().zip(rejected.chars()).take_while(|((_, a), b)| a == b);
-    let ((at, space), _) = shared.filter(|(_, c)| c.is_whitespace()).last()?;
+    let ends_prompt =
+        |at: usize, c: char| c == '\n' || c.is_whitespace() && chosen[..at].ends_with(['?', ':']);
+    let ((at, space), _) = shared.filter(|&((at, c), _)| ends_prompt(at, c)).last()?;
     let prompt = Message::new(Role::User, chosen[..at].trim_end());
     for reply in [chosen, rejected] {
         reply.drain(..at + space.len_utf8());

@@ -1,6 +1,6 @@
 //! What a row's columns say it is: a conversation, a prompt and its completion, or a preference.
 
-use clotho_core::{Entry, Message, Role, Tools, Transcript, Verdict};
+use clotho_core::{Entry, Finish, Message, Role, Tools, Transcript, Verdict};
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
@@ -11,12 +11,14 @@ use crate::column::listed;
 use crate::row::unfold;
 use crate::{Column, Flaw, hermes, sharegpt, tools};
 
-pub(super) const COLUMNS: [Column; 15] = [
+pub(super) const COLUMNS: [Column; 19] = [
     Column::optional("messages", &["conversations", "conversation", "chat", "dialog", "dialogue"]),
     Column::optional("system", &["system_prompt", "system_message"]),
     Column::optional("history", &[]),
-    Column::optional("prompt", &["prompts", "question", "instruction", "query", "problem"]),
-    Column::optional("input", &["inputs", "context"]),
+    Column::optional("instruction", &[]),
+    Column::optional("prompt", &["prompts", "question", "query", "problem"]),
+    Column::optional("input", &["inputs"]),
+    Column::optional("context", &[]),
     Column::optional(
         "completion",
         &["completions", "response", "answer", "output", "reply", "assistant", "target", "solution"],
@@ -36,6 +38,8 @@ pub(super) const COLUMNS: [Column; 15] = [
     Column::optional("title", &[]),
     Column::optional("tags", &[]),
     Column::optional("timestamp", &["created_at"]),
+    Column::optional("completed", &[]),
+    Column::optional("faults", &[]),
 ];
 
 const GOOD: [&str; 11] =
@@ -75,6 +79,7 @@ pub(super) fn transcript(mut row: Fields) -> Result<Transcript, Flaw> {
         transcript.tools = Tools::new(&tools::schemas(tools)?).or(transcript.tools);
     }
     annotate(&mut transcript, &row);
+    blame(&mut transcript, &row);
     Ok(transcript)
 }
 
@@ -88,12 +93,11 @@ fn conversation(cell: Value, row: &Fields) -> Result<Transcript, Flaw> {
     }
     let ids = row.get(sharegpt::CALL_IDS).cloned().map(unfold).unwrap_or_default();
     let ids = Vec::from_iter(ids.as_array().into_iter().flatten().filter_map(Value::as_str));
-    let (messages, tools) = sharegpt::read(&turns, &ids)?;
-    let entries = messages.into_iter().map(Entry::from).collect();
+    let (entries, tools) = sharegpt::read(&turns, &ids)?;
     Ok(Transcript { source: "sharegpt".into(), tools, entries, ..Transcript::default() })
 }
 
-/// Alpaca's `history` comes before the prompt, and its `input` after.
+/// Alpaca's `history` comes first. The prompt may be spread over several columns.
 fn prompt(row: &mut Fields) -> Result<Vec<Entry>, Flaw> {
     let mut entries = take(row, "history").map_or(Ok(Vec::new()), messages::history)?;
     let mut input = take(row, "input");
@@ -104,15 +108,15 @@ fn prompt(row: &mut Fields) -> Result<Vec<Entry>, Flaw> {
         row.extend(request.remove_entry("tools"));
         input = Some(messages);
     }
-    let cells = [take(row, "prompt"), input].map(|cell| cell.map(Cell::read).transpose());
-    let [prompt, input] = cells;
-    entries.extend(match (prompt?, input?) {
-        (Some(Cell::Text(task)), Some(Cell::Text(input))) => {
-            vec![Message::new(Role::User, format!("{task}\n\n{input}")).into()]
-        }
-        (Some(only), _) | (None, Some(only)) => only.said_by(Role::User),
-        (None, None) => Vec::new(),
-    });
+    let mut cells = [take(row, "instruction"), take(row, "prompt"), input, take(row, "context")];
+    // A prompt may be a template that is already filled in from the other columns.
+    if let [Some(Value::String(instruction)), Some(Value::String(prompt)), ..] = &cells
+        && prompt.contains(instruction)
+    {
+        cells[0] = None;
+    }
+    let cells = cells.into_iter().flatten().map(Cell::read).collect::<Result<_, _>>()?;
+    entries.extend(messages::joined(cells)?);
     Ok(entries)
 }
 
@@ -184,8 +188,32 @@ fn annotate(transcript: &mut Transcript, row: &Fields) {
     let items = tags.as_array().into_iter().flatten().filter_map(Value::as_str);
     let tags = items.chain(tags.as_str().into_iter().flat_map(|text| text.split(','))).map(str::trim);
     transcript.tags = tags.filter(|tag| !tag.is_empty()).map(str::to_owned).collect();
-    if row.get("completed") == Some(&Value::Bool(false)) {
+}
+
+/// Our own rows list their `faults`, of which only the endings do not show in the messages. Hermes's
+/// say only that a run was not `completed`. Neither says where, so the last reply takes the blame.
+fn blame(transcript: &mut Transcript, row: &Fields) {
+    let text = |name| row.get(name).and_then(Value::as_str).unwrap_or_default().trim().to_lowercase();
+    let (faults, completed) = (text("faults"), text("completed"));
+    let finish = if faults.is_empty() && (BAD.contains(&completed.as_str()) || completed.parse() == Ok(0.0)) {
+        // A conversation that the store already has keeps its own endings, and gains only this.
         transcript.tags.push("incomplete".into());
+        Some(Finish::Error)
+    } else {
+        faults.split(',').find_map(|fault| match fault.trim() {
+            "error" => Some(Finish::Error),
+            "cancelled" => Some(Finish::Cancelled),
+            "truncated" => Some(Finish::Length),
+            "filtered" => Some(Finish::ContentFilter),
+            _ => None,
+        })
+    };
+    if let (Some(finish), Some(last)) = (finish, transcript.entries.iter_mut().rfind(|entry| is_reply(entry)))
+        && !last.outcome.failed()
+    {
+        last.outcome.error =
+            (finish == Finish::Error).then(|| "its file says that it was not completed".into());
+        last.outcome.finish_reason = Some(finish);
     }
 }
 

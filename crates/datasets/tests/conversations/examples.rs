@@ -134,6 +134,22 @@ fn a_good_row_ends_at_its_last_good_turn_before_any_bad_one() {
 }
 
 #[test]
+fn without_weights_a_good_row_stops_before_a_reply_that_must_not_be_learnt() {
+    let all_good = |line: &[&str]| trajectory(line, &[], &[(1, "good"), (2, "good"), (3, "good")]);
+    let lengths = |rated: &Trajectory| {
+        let rows = Format::ShareGpt.rows(rated, Some(Verdict::Good));
+        Vec::from_iter(rows.map(|row| row.map(|row| row["conversations"].as_array().unwrap().len())))
+    };
+    assert_eq!(lengths(&all_good(&["a", "[REDACTED]", "c"])), [Ok(3), Err(Unfit::Redacted)]);
+    assert_eq!(lengths(&all_good(&["[REDACTED]", "b", "c"])), [Err(Unfit::Redacted)]);
+    let mut masked = all_good(&["a", "b", "c"]);
+    masked.turns[1].outcome.masked = true;
+    assert_eq!(lengths(&masked), [Ok(3), Err(Unfit::Masked)]);
+    assert_eq!(replies(&openai(&masked, Some(Verdict::Good)).unwrap()), json!(["a", ["b", 0], "c"]));
+    assert_eq!(examples::labelled(&masked)[1], Err(Unfit::Masked));
+}
+
+#[test]
 fn what_is_said_about_a_conversation_has_a_type_even_when_it_is_nothing() {
     let row = Format::ShareGpt.rows(&trajectory(&["a"], &[], &[]), None).next().unwrap().unwrap();
     let about = ["tool_call_ids", "model", "tags", "faults", "timestamp"].map(|column| &row[column]);

@@ -149,6 +149,23 @@ fn a_request_repeated_in_the_cli_is_a_retry_but_a_nudge_is_not() {
 }
 
 #[test]
+fn asking_for_more_is_no_retry_at_any_length_and_a_guess_is_tagged() {
+    let twice = |request| {
+        let hermes = Hermes::new();
+        hermes.say(
+            "a",
+            &format!("user:q | assistant:a | user:{request} | assistant:1 | user:{request} | assistant:2"),
+        );
+        let Transcript { entries, tags, .. } = only(&hermes.home);
+        format!("{} {}", entries.len(), tags.join(","))
+    };
+    for nudge in ["please continue", "Tell me another joke", "Run the tests again.", "OK, keep going!"] {
+        assert_eq!(twice(nudge), "6 cli", "{nudge}");
+    }
+    assert_eq!(twice("Argue against Baltimore"), "4 cli,inferred-retry");
+}
+
+#[test]
 fn only_a_continuation_is_joined_to_its_parent() {
     let hermes = Hermes::new();
     hermes.sql(

@@ -1,4 +1,4 @@
-use clotho_core::{Transcript, Verdict};
+use clotho_core::{Finish, Transcript, Verdict};
 use clotho_datasets::read_tools;
 use serde_json::{Value, json};
 
@@ -35,6 +35,40 @@ fn one_exchange_reads_the_same_in_every_shape() {
 fn alpaca_keeps_its_history_and_input() {
     let alpaca = json!({ "instruction": "Add", "input": "2 2", "output": "4", "history": [["hi", "hello"]] });
     assert_eq!(outline(&row(alpaca).entries), "user:hi | assistant:hello | user:Add\n\n2 2 | assistant:4");
+}
+
+#[test]
+fn no_column_of_a_prompt_is_lost() {
+    let asked = |json| row(json).entries[0].message.content.clone();
+    assert_eq!(
+        asked(json!({ "context": "c", "instruction": "a", "input": "b", "output": "x" })),
+        "a\n\nb\n\nc"
+    );
+    assert_eq!(
+        asked(json!({ "instruction": "Translate", "prompt": "Oui", "output": "x" })),
+        "Translate\n\nOui"
+    );
+    assert_eq!(asked(json!({ "instruction": "Add", "prompt": "Task: Add", "output": "x" })), "Task: Add");
+    assert_eq!(
+        asked(json!({ "question": "q", "prompt": [said("user", "q")], "input": "q", "output": "x" })),
+        "q"
+    );
+}
+
+#[test]
+fn what_a_row_says_went_wrong_is_its_last_replys_ending() {
+    let cases = [
+        ("False,", Some(Finish::Error)),
+        ("0,", Some(Finish::Error)),
+        ("false,error", Some(Finish::Error)),
+        ("false,\"truncated,unanswered\"", Some(Finish::Length)),
+        ("false,unanswered", None),
+        ("true,", None),
+    ];
+    for (cells, ending) in cases {
+        let read = only(file(format!("prompt,completion,completed,faults\nq,a,{cells}\n")));
+        assert_eq!(read.entries[1].outcome.finish_reason, ending, "{cells}");
+    }
 }
 
 #[test]
@@ -86,6 +120,8 @@ fn a_broken_row_says_what_is_wrong_with_it() {
         (json!({ "prompt": "q", "chosen": "a" }), "rejected reply is empty"),
         (json!({ "prompt": "q", "chosen": "a", "rejected": "a" }), "are the same"),
         (json!({ "ask": "q", "chosen": "It is", "rejected": "It isn't" }), "not replies to one prompt"),
+        (json!({ "chosen": "I am happy to help.", "rejected": "I refuse." }), "not replies to one prompt"),
+        (json!({ "prompt": [said("user", "q")], "context": "c", "output": "a" }), "another column adds"),
         (json!({ "prompt": "q", "completion": "a", "label": "maybe" }), "`maybe` is neither"),
         (json!({ "prompt": "q", "completion": "a", "rating": 1 }), "the rating `1` is neither"),
         (json!({ "prompt": "q", "answer": "a", "output": "b" }), "both `answer` and `output`"),

@@ -89,6 +89,21 @@ fn calls_may_be_turns_of_their_own() {
     );
 }
 
+#[test]
+fn fields_beside_the_text_are_read_as_in_openais_form() {
+    let turns = json!([
+        { "from": "human", "value": "q" },
+        { "from": "gpt", "value": null, "tool_calls": [{ "id": "x", "function": { "name": "f" } }], "weight": 0 },
+        { "from": "tool", "value": "4", "tool_call_id": "x" },
+        { "from": "gpt", "value": "a", "reasoning": "why", "weight": 1 },
+    ]);
+    let read = only(file(json!({ "conversations": turns }).to_string())).entries;
+    assert_eq!(outline(&read), "user:q | assistant:f() | tool:4 | assistant:a");
+    assert_eq!(read[2].message.tool_call_id.as_deref(), Some("x"));
+    assert_eq!(read[3].message.reasoning.as_deref(), Some("why"));
+    assert_eq!((read[1].outcome.masked, read[3].outcome.masked), (true, false));
+}
+
 /// Made of whatever might be taken for the dialect's own marks.
 fn text() -> impl Strategy<Value = String> {
     r#"((<|&lt;|&amp;lt;|\\u003c)/?(think|tool_call|tool_response|tools)>|\{"name": "f"\}|amp;|[a&<é"\\ \n]){0,6}"#
@@ -126,7 +141,8 @@ proptest! {
     fn what_is_written_reads_back(messages in prop::collection::vec(message(), 0..8), about in prop::option::of(text())) {
         let tools = about.as_deref().and_then(tools);
         let ids = Vec::from_iter(messages.iter().flat_map(|it| &it.tool_calls).map(|call| call.id.as_str()));
-        let read = sharegpt::read(&sharegpt::write(&messages, tools.as_ref()), &ids).unwrap();
+        let (entries, listed) = sharegpt::read(&sharegpt::write(&messages, tools.as_ref()), &ids).unwrap();
+        let read = (Vec::from_iter(entries.into_iter().map(|entry| entry.message)), listed);
         prop_assert_eq!(read, (messages, tools));
     }
 }
