@@ -8,7 +8,7 @@ mod writer;
 
 use std::str::FromStr;
 
-use clotho_core::{Fault, Message, Trajectory, Turn, TurnId, Verdict, openai};
+use clotho_core::{Fault, Message, Tools, Trajectory, Turn, TurnId, Verdict, openai};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -85,12 +85,16 @@ impl Format {
 
     /// The whole of it, or else its `good` turns.
     fn conversation(self, trajectory: &Trajectory, good: Option<&[Turn]>) -> Value {
-        let Trajectory { summary, tools, .. } = trajectory;
-        let (mut messages, mut faults) = (trajectory.messages(), summary.faults.clone());
+        let (summary, mut faults) = (&trajectory.summary, trajectory.summary.faults.clone());
         let (turns, only_good) = (good.unwrap_or(&trajectory.turns), good.is_some());
+        let (messages, tools) = match good.and_then(<[Turn]>::last) {
+            Some(last) => (
+                [trajectory.context(last.id), vec![last.reply.clone()]].concat(),
+                trajectory.tools_at(last.id),
+            ),
+            None => (trajectory.messages(), trajectory.tools.as_ref()),
+        };
         if only_good {
-            let length: usize = turns.iter().map(|turn| turn.input.len() + 1).sum();
-            messages.truncate(usize::from(trajectory.system.is_some()) + length);
             // A call that the cut parts from its result is no fault of the conversation.
             let remaining = Trajectory::faults_of(turns, &[]);
             faults.retain(|fault| remaining.contains(fault));
@@ -98,11 +102,11 @@ impl Format {
         let mut row = if self == Self::ShareGpt {
             let calls = messages.iter().flat_map(|message| &message.tool_calls);
             json!({
-                "conversations": sharegpt::write(&messages, tools.as_ref()),
+                "conversations": sharegpt::write(&messages, tools),
                 sharegpt::CALL_IDS: Value::from_iter(calls.map(|call| call.id.as_str())).to_string(),
             })
         } else {
-            json!({ "messages": weighted(trajectory, turns, &messages, only_good), "tools": schemas(trajectory) })
+            json!({ "messages": weighted(trajectory, turns, &messages, only_good), "tools": schemas(tools) })
         };
         row["id"] = json!(summary.id);
         // Arrow would take whole seconds for a type of their own, and then refuse a fraction.
@@ -141,12 +145,9 @@ fn weighted(trajectory: &Trajectory, turns: &[Turn], messages: &[Message], only_
         is_wanted && examples::target(turn, Verdict::Good).is_ok()
     };
     let mut written = Vec::from_iter(messages.iter().map(openai::write_message));
-    let mut length = usize::from(trajectory.system.is_some());
-    for turn in turns {
-        length += turn.input.len() + 1;
-        if !is_target(turn) {
-            written[length - 1]["weight"] = json!(0);
-        }
+    let replies = written.iter_mut().filter(|message| message["role"] == "assistant");
+    for (reply, _) in replies.zip(turns).filter(|(_, turn)| !is_target(turn)) {
+        reply["weight"] = json!(0);
     }
     written
 }
@@ -158,13 +159,13 @@ fn prompted(trajectory: &Trajectory, turn: TurnId, columns: [(&str, Value); 2]) 
     for (name, value) in columns {
         row[name] = value;
     }
-    row["tools"] = schemas(trajectory);
+    row["tools"] = schemas(trajectory.tools_at(turn));
     row["id"] = json!(trajectory.summary.id);
     row
 }
 
-fn schemas(trajectory: &Trajectory) -> Value {
-    trajectory.tools.iter().flat_map(|tools| tools.schemas()).collect()
+fn schemas(tools: Option<&Tools>) -> Value {
+    tools.into_iter().flat_map(Tools::schemas).collect()
 }
 
 /// A model can recover from a bad call, and still finish.

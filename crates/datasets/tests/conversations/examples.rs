@@ -1,6 +1,6 @@
 use clotho_core::{
-    Finish, Message, Outcome, Preference, Rater, Rating, Role, Scope, Summary, Trajectory, TrajectoryId,
-    Turn, TurnId, Verdict,
+    Finish, Message, Outcome, Preference, Rater, Rating, Role, Scope, Setup, Summary, Tools, Trajectory,
+    TrajectoryId, Turn, TurnId, Verdict,
 };
 use clotho_datasets::examples::{self, Unfit};
 use clotho_datasets::export::Format;
@@ -147,6 +147,18 @@ fn without_weights_a_good_row_stops_before_a_reply_that_must_not_be_learnt() {
     assert_eq!(lengths(&masked), [Ok(3), Err(Unfit::Masked)]);
     assert_eq!(replies(&openai(&masked, Some(Verdict::Good)).unwrap()), json!(["a", ["b", 0], "c"]));
     assert_eq!(examples::labelled(&masked)[1], Err(Unfit::Masked));
+}
+
+#[test]
+fn a_row_has_the_system_prompt_and_tools_that_its_reply_saw() {
+    let mut rated = trajectory(&["a", "b"], &["c"], &[(1, "good"), (3, "bad")]);
+    let schemas = [json!({ "name": "earlier" })];
+    let turns = vec![TurnId(1), TurnId(3)];
+    rated.other_setups = vec![Setup { turns, system: None, tools: Tools::new(&schemas) }];
+    for (format, column) in [(Format::Dpo, "prompt"), (Format::Kto, "prompt"), (Format::OpenAi, "messages")] {
+        let row = format.rows(&rated, Some(Verdict::Good)).next().unwrap().unwrap();
+        assert_eq!(json!([row[column][0]["role"], row["tools"]]), json!(["user", schemas]), "{format:?}");
+    }
 }
 
 #[test]
