@@ -40,6 +40,16 @@ postgres://admin:§@db:5432/app
 Server=db;Pwd=§;Encrypt=true
 **API key:** `§`
 My password: §.
+API_KEY_PROD=§
+OPENAI_API_KEY_2=§
+DB_PASSWORD_PROD=§ run
+FAL_KEY2=§
+API_KEYS=§
+{"api_keys": ["§"], "apiKeyStaging": "§", "password_confirmation": "§"}
+authors: api_key = "§"
+DRIVER=x;PWD=§;UID=me
+run(API_KEY=§)
+export API_KEY=§; run
 "#;
 
 const INNOCENT: &str = r#"
@@ -78,6 +88,22 @@ Use the --password option, or --token TOKEN.
 password: the one that you chose
 The secret: nobody reads the manual. Bearer authentication needs a token.
 cookie = response.headers.get("set-cookie")
+SECRET_KEY=os.environ.get("KEY")
+SECRET_KEY=base64.b64encode(os.urandom(32))
+DB_PASSWORD=${S3_PW_V2:-pw}
+DB_PASSWORD=$(openssl rand -hex 16)
+DB_PASSWORD=%(db_password)s
+dict(API_KEY=config.OPENAI_API_KEY, DEBUG=1)
+PWD=/tmp/tmp3oh6mw1w
+PASSWORD_MIN_LENGTH=12
+SECRET_NAME=prod-db-2024
+password_hasher: pbkdf2_sha256
+{"api_key_id": "a1b2c3d4e5f6", "password_changed_at": "2024-05-01T10:00:00Z", "secretary": "a1b2c3d4e5f6"}
+WRONG_PASSWORD = "That password is wrong"
+api_key: _AzureApiKeyT | None,
+def __init__(self, admin_api_keys: AsyncAdminAPIKeys) -> None:
+OAUTH_BETA_HEADER = "oauth-2025-04-20"
+token = r"[-!#$%&*+.^_|~0-9a-zA-Z]+"
 commit 3f786850e387550fdab836ed7e6dc881de23001b
 id: 123e4567-e89b-12d3-a456-426614174000
 <div class="sk-toggleable__label-arrow" id="task-0123456789abcdef0123">
@@ -117,6 +143,8 @@ fn a_password_may_be_anything_that_a_person_would_choose() {
         }
     }
     erases(&plain(), "DB_PASSWORD=§\n", "blue.whale7");
+    erases(&plain(), r#"DB_PASSWORD="§""#, "Hunter Two");
+    erases(&plain(), r#"{"password_confirmation": "§"}"#, "hunter2");
     erases(&plain(), r#"passphrase = "§""#, r#"correct \"horse\" battery"#);
     assert_eq!(plain().text(r#"{"password": 123456 }"#), r#"{"password": "[REDACTED]" }"#);
 }
@@ -247,8 +275,7 @@ fn every_text_of_a_transcript_is_redacted() {
 
 /// Pieces of assignments, in any order.
 fn text() -> impl Strategy<Value = String> {
-    let words =
-        "password token API_KEY Cookie --secret Bearer sk- ://u : = \" ' \\ \\n @h & , { } [ ] é 12 hunter2";
+    let words = "password token API_KEY _2 Cookie --secret Bearer sk- ://u : = \" ' \\ \\n @h & , { } [ ] é 12 hunter2";
     let pieces = Vec::from_iter(words.split(' ').chain([" ", ": ", "\n", NOISE, GONE]));
     prop::collection::vec(prop::sample::select(pieces), 0..14).prop_map(|pieces| pieces.concat())
 }
@@ -271,6 +298,28 @@ fn config() -> ProptestConfig {
         rng_seed: prop::test_runner::RngSeed::Fixed(0),
         cases: 1000,
         ..ProptestConfig::default()
+    }
+}
+
+#[test]
+fn a_generated_secret_goes_whole_whatever_punctuation_falls_in_it() {
+    let django = "[a-z0-9!@#$%^&*(_=+)-]{50}";
+    let password = "[A-Za-z0-9!@#$%^&*]{20}";
+    for (template, secrets) in [
+        ("SECRET_KEY=§\nDEBUG=1", django),
+        ("SECRET_KEY_PROD=§", django),
+        ("SECRET_KEY = '§'", &format!("django-insecure-{django}")),
+        ("DB_PASSWORD=§", password),
+        ("db:\n  password: §\n", password),
+        (r#"{"password": "§"}"#, password),
+        ("export DB_PASSWORD=§", r"[A-Za-z0-9!@#$%^&*()_\[\]{}<>.,-]{20}"),
+        ("CLIENT_SECRET=§", "[~-][A-Za-z0-9_~.-]{39}"),
+        ("API_KEYS=§", "[0-9a-f]{32},[0-9a-f]{32}"),
+    ] {
+        let redactor = plain();
+        proptest!(config(), |(secret in prop::string::string_regex(secrets).unwrap().no_shrink())| {
+            erases(&redactor, template, &secret);
+        });
     }
 }
 

@@ -7,19 +7,23 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::names::{ENDINGS, Kind};
+use super::names::{ENDINGS, Kind, is_upper};
 use super::search::Span;
-use super::values::{is_generated, regex, without_scheme};
+use super::values::{is_generated, is_random, regex, without_scheme};
 
 /// Bounds on what is read twice, which keep the search linear.
 const LONGEST_NAME: usize = 64;
 const LONGEST_REREAD: usize = 256;
 
+/// What ends the code or the sentence around a value.
+const CLOSERS: [char; 7] = [')', '}', ']', '.', ',', ':', ' '];
+
 /// From the last word of a name to the start of its value.
 static LEAD: LazyLock<Regex> = LazyLock::new(|| {
     let closing = r#"(?:\\*["'`]\]?|\*\*)?"#;
     let sign = r"(?::[ &\w\[\]|]{1,24} = |=>?|:=|:\*\* |:)";
-    regex(&format!(r"(?i-u)(?:{ENDINGS}){closing}[ \t]*{sign}[ \t]*|--[\w-]{{0,24}}(?:{ENDINGS}) +"))
+    let name = format!(r"(?:{ENDINGS})[\w-]{{0,24}}");
+    regex(&format!(r"(?i-u){name}{closing}[ \t]*{sign}[ \t]*|--[\w-]{{0,24}}{name} +"))
 });
 
 pub fn find(text: &str) -> impl Iterator<Item = Span> {
@@ -27,8 +31,12 @@ pub fn find(text: &str) -> impl Iterator<Item = Span> {
     std::iter::from_fn(move || {
         loop {
             let lead = LEAD.find_at(text, from)?.range();
-            from = lead.end;
-            let Some(assignment) = Assignment::read(text, lead) else { continue };
+            let Some(assignment) = Assignment::read(text, lead.clone()) else {
+                // What was taken for its type may be the next name.
+                from = lead.start + 1;
+                continue;
+            };
+            from = text.len() - assignment.rest.len();
             let (secret, read) = assignment.secret();
             let start = from;
             if secret.is_some() || read > LONGEST_REREAD {
@@ -49,6 +57,7 @@ struct Assignment<'a> {
     /// The text from the value on.
     rest: &'a str,
     in_query: bool,
+    starts_line: bool,
 }
 
 impl<'a> Assignment<'a> {
@@ -60,12 +69,18 @@ impl<'a> Assignment<'a> {
         let name = text[start..lead.start + words].trim_end();
         let in_query = text[..start].ends_with(['?', '&']);
         let kind = if in_query { Kind::of_parameter(name) } else { Kind::of(name) }?;
+        // As in `KEY=>x7…`.
+        let only_looks_like_arrow = &text[start + name.len()..lead.end] == "=>"
+            && is_upper(name)
+            && quoted(&text[lead.end..]).is_none();
+        let value = lead.end - usize::from(only_looks_like_arrow);
         Some(Self {
             kind,
             name,
-            sign: &text[start + name.len()..lead.end],
-            rest: &text[lead.end..],
+            sign: &text[start + name.len()..value],
+            rest: &text[value..],
             in_query,
+            starts_line: start == 0 || text[..start].ends_with('\n') || text[..start].ends_with("export "),
         })
     }
 
@@ -78,9 +93,27 @@ impl<'a> Assignment<'a> {
             let secret = at(start, value);
             return (secret.clone(), secret.map_or(0, |secret| secret.end));
         }
+        if let Some(word) = self.random_word() {
+            return (at(0, word), word.len());
+        }
         let start = self.rest.len() - without_scheme(self.rest).len();
         let (value, after) = self.bare(&self.rest[start..]);
         (self.is_literal(value, after).then(|| at(start, value)).flatten(), start + value.len())
+    }
+
+    /// In a `.env` file or YAML a generated value runs to the next space, whatever punctuation is in it.
+    fn random_word(&self) -> Option<&'a str> {
+        // As in a connection string.
+        static NEXT_FIELD: LazyLock<Regex> =
+            LazyLock::new(|| regex(r#"[\s"'`\\]|;(?:[A-Za-z_ ]{3,24}=|\s|$)"#));
+        let is_yaml = self.sign == ": " && matches!(self.kind, Kind::Password | Kind::Key);
+        if self.in_query || self.kind == Kind::Cookie || !(is_yaml || self.is_variable()) {
+            return None;
+        }
+        let rest = &self.rest[..self.rest.floor_char_boundary(LONGEST_REREAD)];
+        let word = &rest[..NEXT_FIELD.find(rest).map_or(rest.len(), |end| end.start())];
+        let word = if self.starts_line && !is_yaml { word } else { word.trim_end_matches(CLOSERS) };
+        (word.len() < LONGEST_REREAD / 2 && is_random(word)).then_some(word)
     }
 
     /// A value without quotes, and what follows it.
@@ -88,13 +121,13 @@ impl<'a> Assignment<'a> {
         let stops = match self.kind {
             Kind::Cookie => "",
             _ if self.in_query => " &#,;)<>",
-            Kind::Password if self.is_variable() => " ;",
+            Kind::Password | Kind::Suffixed if self.is_variable() => " ;",
             Kind::Password => " ,;",
             _ => " &,;",
         };
         let ends = |c: char| c.is_control() || "\"'`\\".contains(c) || stops.contains(c);
         let value = text.split(ends).next().unwrap_or_default();
-        text.split_at(value.trim_end_matches([')', '}', ']', '.', ',', ':', ' ']).len())
+        text.split_at(value.trim_end_matches(CLOSERS).len())
     }
 
     fn is_literal(&self, value: &str, after: &str) -> bool {
@@ -105,7 +138,7 @@ impl<'a> Assignment<'a> {
         static PATH: LazyLock<Regex> = LazyLock::new(|| {
             regex(r"(?-u)^[&*!@]?[A-Za-z_]\w*(?:(?:\??\.|::|->|\|)[A-Za-z_]\w*)+[!?]?$|^[&*!@][A-Za-z_]+$")
         });
-        if CODE.is_match(value) {
+        if CODE.is_match(value) && !(value.starts_with(['~', '-']) && is_generated(value)) {
             return false;
         }
         let ends_line = after.is_empty() || after.starts_with(['\n', '\r', '\\']) || after.starts_with(" #");
@@ -138,7 +171,7 @@ impl<'a> Assignment<'a> {
 
     /// As in `DB_PASSWORD=…`.
     fn is_variable(&self) -> bool {
-        self.sign == "=" && !self.name.trim_start_matches(['n', 't']).contains(char::is_lowercase)
+        self.sign == "=" && is_upper(self.name)
     }
 }
 
@@ -160,5 +193,5 @@ fn quoted(text: &str) -> Option<(usize, &str)> {
     };
     // In `input("Password: ")` the quote closes a string, and code follows it.
     let is_code = value.starts_with([' ', ',', ')', ';', '}', ']', '.', ':']) || value.ends_with('+');
-    Some((text.len() - content.len(), if is_code { "" } else { value }))
+    Some((text.len() - content.len(), if is_code && !is_random(value) { "" } else { value }))
 }

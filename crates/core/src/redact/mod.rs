@@ -37,7 +37,7 @@ impl Redactor {
         keys: impl IntoIterator<Item = (String, String)>,
     ) -> Result<Self, String> {
         let keys = keys.into_iter().filter(|(name, value)| match Kind::of(name) {
-            Some(Kind::Unsure) => values::is_generated(value),
+            Some(kind @ (Kind::Unsure | Kind::Suffixed)) => kind.secret_in(name, value.trim()).is_some(),
             kind => kind.is_some(),
         });
         Ok(Self {
