@@ -1,11 +1,11 @@
 //! One run of a judge over the store. Each rating is committed as it is made, so a run that is cut
 //! short is finished by the next.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use clotho_core::{PolicyError, Rater, Redactor, Trajectory, TrajectoryId, Verdict};
+use clotho_core::{PolicyError, Rater, Redactor, Trajectory, TrajectoryId, TurnId, Verdict};
 use clotho_envs::judge::{Judge, Ruling};
 use jiff::{SignedDuration, Timestamp};
 
@@ -40,6 +40,10 @@ pub struct Sitting<'a> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Fate {
     Rated(Verdict),
+    /// Some of its turns were rated bad.
+    Blamed,
+    /// An earlier run did that, and it has not offended since.
+    Known,
     Unfinished,
     Skipped,
     Unreadable,
@@ -79,7 +83,7 @@ impl<'a> Sitting<'a> {
         }
         loop {
             let outage = self.hear(judge, &due)?;
-            let rated = self.count(|fate| matches!(fate, Fate::Rated(_)));
+            let rated = self.count(|fate| matches!(fate, Fate::Rated(_) | Fate::Blamed));
             let has_failed = if *follow { outage > 0 } else { self.failures > 0 };
             if has_failed && rated == 0 {
                 return Err(self.give_up("nothing could be judged".into()));
@@ -137,20 +141,11 @@ impl<'a> Sitting<'a> {
         let id = case.summary.id;
         let fate = match (ruling, case.turns.last()) {
             (Ruling::Rated { verdict, note }, Some(last)) => {
-                if self.docket.follow {
-                    let line = format!("{id} {verdict}: {}", note.lines().next().unwrap_or_default());
-                    self.app.tell(Event::Notice(&self.redactor.text(&line)));
-                }
-                let feedback = Feedback {
-                    id: last.id.to_string(),
-                    rating: verdict,
-                    note: Some(note).filter(|note| !note.is_empty()),
-                    correction: None,
-                    rater: Rater::Judge(self.name.clone()),
-                };
+                let feedback = self.pronounce(id, last.id, verdict, note);
                 unless_forgotten(self.archive.rate_through(feedback))?
                     .map_or(Fate::Skipped, |_| Fate::Rated(verdict))
             }
+            (Ruling::Blamed(offences), _) => self.blame(case, offences)?,
             (Ruling::Rated { .. } | Ruling::Unfinished, _) => Fate::Unfinished,
             (Ruling::Abstained, _) => Fate::Skipped,
             (Ruling::Failed(_), _) if self.app.interrupt.is_raised() => return Ok(Fate::Skipped),
@@ -160,6 +155,41 @@ impl<'a> Sitting<'a> {
         };
         self.heard.insert(id, (fate, case.summary.updated));
         Ok(fate)
+    }
+
+    /// A trajectory whose last turn is innocent stays due, so what has been said is not said again.
+    fn blame(&mut self, case: &Trajectory, mut offences: Vec<(TurnId, String)>) -> Result<Fate> {
+        let (id, rater) = (case.summary.id, Rater::Judge(self.name.clone()));
+        let said = case.ratings.iter().filter(|it| it.rater == rater && it.rating == Verdict::Bad);
+        let said: HashSet<_> = said.map(|rating| rating.turn).collect();
+        let before = self.heard.get(&id).map(|&(fate, _)| fate);
+        if !(self.docket.again && before.is_none()) {
+            offences.retain(|(turn, _)| !said.contains(turn));
+        }
+        if offences.is_empty() {
+            return Ok(before.unwrap_or(Fate::Known));
+        }
+        for (turn, note) in offences {
+            let feedback = self.pronounce(id, turn, Verdict::Bad, note);
+            if unless_forgotten(self.archive.rate(feedback))?.is_none() {
+                return Ok(Fate::Skipped);
+            }
+        }
+        Ok(Fate::Blamed)
+    }
+
+    fn pronounce(&self, id: TrajectoryId, turn: TurnId, verdict: Verdict, note: String) -> Feedback {
+        if self.docket.follow {
+            let line = format!("{id} {verdict}: {}", note.lines().next().unwrap_or_default());
+            self.app.tell(Event::Notice(&self.redactor.text(&line)));
+        }
+        Feedback {
+            id: turn.to_string(),
+            rating: verdict,
+            note: Some(note).filter(|note| !note.is_empty()),
+            correction: None,
+            rater: Rater::Judge(self.name.clone()),
+        }
     }
 
     fn fail(&mut self, id: TrajectoryId, fate: Fate, cause: &str) -> Fate {
@@ -208,7 +238,7 @@ impl<'a> Sitting<'a> {
         }
         Ok(Judged {
             good: self.count(|fate| fate == Fate::Rated(Verdict::Good)),
-            bad: self.count(|fate| fate == Fate::Rated(Verdict::Bad)),
+            bad: self.count(|fate| matches!(fate, Fate::Rated(Verdict::Bad) | Fate::Blamed)),
             unfinished: self.count(|fate| fate == Fate::Unfinished),
             skipped: self.count(|fate| fate == Fate::Skipped),
             unreadable: self.count(|fate| fate == Fate::Unreadable),

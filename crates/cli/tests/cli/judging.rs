@@ -97,6 +97,28 @@ fn the_rules_rate_each_finished_conversation_once_and_say_why() {
 }
 
 #[test]
+fn an_outage_makes_no_negative_of_the_replies_around_it() {
+    let broken = |finish| {
+        let mut messages = chat("more");
+        messages[1]["finish_reason"] = json!(finish);
+        messages
+    };
+    let joined = |parts: [Value; 3]| parts.iter().flat_map(|part| part.as_array().unwrap().clone()).collect();
+    let desk = desk_with([
+        joined([chat("one"), chat("two"), broken("error")]),
+        joined([chat("three"), broken("cancelled"), chat("four")]),
+        joined([chat("five"), broken("length"), chat("six")]),
+    ]);
+    assert_eq!([(); 2].map(|()| counts(&desk.run("judge").ok(), ["good", "bad"])), [[0, 3], [0, 0]]);
+    assert_eq!([1, 2, 3].map(|id| ratings(&desk, id).len()), [1; 3]);
+    assert_eq!(desk.run("list --judge bad").ok().as_array().unwrap().len(), 3);
+    // Of the nine replies, only the one that ran on too long is the model's fault.
+    assert_eq!(desk.run("export --format kto --output kto.jsonl").ok()["rows"], 1);
+    let row: Value = serde_json::from_slice(&std::fs::read(desk.path("kto.jsonl")).unwrap()).unwrap();
+    assert_eq!([&row["completion"][0]["content"], &row["label"]], [&json!("more"), &json!(false)]);
+}
+
+#[test]
 fn a_person_outranks_a_judge_before_or_after_and_their_agreement_is_shown() {
     let desk = desk_with([chat("one"), chat("two"), stumble(Some("Done")), chat("four")]);
     desk.run("rate 1 bad").ok();

@@ -6,7 +6,7 @@ mod rules;
 #[cfg(test)]
 mod tests;
 
-use clotho_core::{PolicyError, Trajectory, Verdict};
+use clotho_core::{PolicyError, Trajectory, TurnId, Verdict};
 
 pub use self::reviewer::{Reviewer, Rubric};
 pub use self::rules::Rules;
@@ -16,13 +16,16 @@ pub trait Judge {
     fn judge(&mut self, trajectories: &[Trajectory]) -> Vec<Ruling>;
 }
 
-/// Only the first of these is a rating.
+/// Only the first two of these are ratings.
 #[derive(Debug)]
 pub enum Ruling {
+    /// Of the whole line.
     Rated {
         verdict: Verdict,
         note: String,
     },
+    /// These turns are bad, each for its reason. Nothing is said of the others.
+    Blamed(Vec<(TurnId, String)>),
     /// The agent is in the middle of its tool calls, or has not replied yet.
     Unfinished,
     /// It is not for this judge to say.

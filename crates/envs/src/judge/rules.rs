@@ -1,7 +1,5 @@
 //! What can be said against a conversation without understanding it.
 
-use std::slice;
-
 use clotho_core::{Fault, Message, Role, ToolCall, Trajectory, Turn, Verdict, split_thinking};
 use serde_json::{Deserializer, Value};
 
@@ -29,9 +27,14 @@ impl Judge for Rules {
 
 fn rule(trajectory: &Trajectory) -> Ruling {
     let steps = Step::all(trajectory);
-    let findings = Vec::from_iter([broken_reply, tool_error, cycle].iter().filter_map(|find| find(&steps)));
-    if !findings.is_empty() {
-        Ruling::Rated { verdict: Verdict::Bad, note: findings.join("\n") }
+    let offences = Vec::from_iter(steps.iter().filter_map(|step| {
+        let so_far = &steps[..step.number];
+        let findings =
+            Vec::from_iter([broken_reply(step), tool_error(so_far), cycle(so_far)].into_iter().flatten());
+        (!findings.is_empty()).then(|| (step.turn.id, findings.join("\n")))
+    }));
+    if !offences.is_empty() {
+        Ruling::Blamed(offences)
     } else if is_unfinished(trajectory) {
         Ruling::Unfinished
     } else if is_condemned(trajectory) {
@@ -91,53 +94,44 @@ impl<'a> Step<'a> {
     }
 }
 
-fn broken_reply(steps: &[Step]) -> Option<String> {
-    steps.iter().find_map(|&Step { number, turn, .. }| {
-        let faults = Trajectory::faults_of(slice::from_ref(turn), &[]);
-        let (rule, what) = faults.into_iter().find_map(|fault| match fault {
-            Fault::Truncated => Some(("Truncated", "it reached the token limit")),
-            Fault::Error => {
-                Some(("Failed reply", turn.outcome.error.as_deref().unwrap_or("the server failed")))
-            }
-            Fault::Cancelled => Some(("Failed reply", "it was cancelled")),
-            Fault::Filtered => Some(("Failed reply", "a content filter stopped it")),
-            Fault::Empty => Some(("Empty reply", "it has neither text nor a call")),
-            Fault::BadArguments => Some(("Bad call", "its arguments are not a JSON object")),
-            Fault::MissingResult | Fault::OrphanResult | Fault::Unanswered => None,
-        })?;
-        Some(format!("{rule} in turn {number}: {}", shorten(what, QUOTED_BYTES)))
-    })
+/// Every fault of a reply counts, whether or not it has words of its own here.
+fn broken_reply(&Step { number, turn, .. }: &Step) -> Option<String> {
+    let fault = Fault::of_reply(&turn.reply, &turn.outcome).next()?;
+    let (rule, what) = match fault {
+        Fault::Truncated => ("Truncated", "it reached the token limit"),
+        Fault::Error => ("Failed reply", turn.outcome.error.as_deref().unwrap_or("the server failed")),
+        Fault::Cancelled => ("Failed reply", "it was cancelled"),
+        Fault::Filtered => ("Failed reply", "a content filter stopped it"),
+        Fault::Empty => ("Empty reply", "it has neither text nor a call"),
+        Fault::BadArguments => ("Bad call", "its arguments are not a JSON object"),
+        _ => return Some(format!("Faulty reply in turn {number}: {fault}")),
+    };
+    Some(format!("{rule} in turn {number}: {}", shorten(what, QUOTED_BYTES)))
 }
 
-/// Meeting an error and getting past it is good work. So only the last calls before an answer count,
-/// and among them only a tool that did not succeed once.
+/// Whether the last step gives up. Meeting an error and getting past it is good work, so only the last
+/// calls before an answer count, and among them only a tool that did not succeed once.
 fn tool_error(steps: &[Step]) -> Option<String> {
-    let mut last_calls = steps.windows(2).filter(|pair| pair[1].is_answer()).map(|pair| &pair[0]);
-    last_calls.find_map(|Step { number, results, .. }| {
-        let worked =
-            |name| results.iter().any(|(call, result)| call.name == name && failure(result).is_none());
-        let (call, result) = results.iter().find(|(call, _)| !worked(call.name.as_str()))?;
-        let error = failure(result)?;
-        let (name, error) = (&call.name, shorten(&error, QUOTED_BYTES));
-        Some(format!("Tool error in turn {number}: `{name}` failed, and the agent stopped there: {error}"))
-    })
+    let [Step { number, results, .. }, _] = steps.last_chunk().filter(|[_, last]| last.is_answer())?;
+    let worked = |name| results.iter().any(|(call, result)| call.name == name && failure(result).is_none());
+    let (call, result) = results.iter().find(|(call, _)| !worked(call.name.as_str()))?;
+    let error = failure(result)?;
+    let (name, error) = (&call.name, shorten(&error, QUOTED_BYTES));
+    Some(format!("Tool error in turn {number}: `{name}` failed, and the agent stopped there: {error}"))
 }
 
+/// Whether the last step completes a loop, or goes on with one.
 fn cycle(steps: &[Step]) -> Option<String> {
     (1..=LONGEST_CYCLE).find_map(|period| {
         let goes_round =
             |run: &&[Step]| run[period..].iter().zip(*run).all(|(step, before)| step.repeats(before));
-        let run = steps.windows(period * REPEATS).find(goes_round)?;
+        let run = steps.windows(period * REPEATS).next_back().filter(goes_round)?;
         let name = |step: &Step| match step.turn.reply.tool_calls.first() {
             Some(call) => format!("`{}`", call.name),
             None => "the same reply".to_owned(),
         };
         let what = Vec::from_iter(run[..period].iter().map(name)).join(" then ");
-        Some(format!(
-            "Loop in turns {} to {}: {what}, {REPEATS} times running",
-            run[0].number,
-            run.last()?.number
-        ))
+        Some(format!("Loop in turns {} to {}: {what}, {REPEATS} times running", run[0].number, steps.len()))
     })
 }
 

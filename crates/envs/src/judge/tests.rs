@@ -68,6 +68,7 @@ fn conversation(script: &[&str]) -> Trajectory {
 fn ruling(judge: &mut dyn Judge, trajectory: Trajectory) -> String {
     match judge.judge(&[trajectory]).remove(0) {
         Ruling::Rated { verdict, note } => format!("{verdict}: {note}"),
+        Ruling::Blamed(offences) => format!("bad: {}", offences[0].1),
         other => format!("{other:?}"),
     }
 }
@@ -142,6 +143,17 @@ fn a_reply_that_is_not_whole_is_bad_wherever_it_stands() {
         assert!(ruling(&mut Rules, trajectory).starts_with(&format!("bad: {rule} in turn 2")));
     }
     rules_say(&["> go", "<think>so</think>"], "bad: Empty reply in turn 1");
+}
+
+#[test]
+fn only_the_turns_that_offend_are_blamed() {
+    let blamed = |script: &[&str]| match Rules.judge(&[conversation(script)]).remove(0) {
+        Ruling::Blamed(offences) => Vec::from_iter(offences.iter().map(|(turn, _)| turn.0 + 1)),
+        other => panic!("{other:?}"),
+    };
+    assert_eq!(blamed(&["> a", "One", "> b", "", "> c", "Three", "> d", ""]), [2, 4]);
+    assert_eq!(blamed(&["> a", "One", "> b", "read(1)", &format!("= {FAILED}"), "Done", "> c", "Four"]), [3]);
+    assert_eq!(blamed(&[&["> go"], &["read(1)", "= same"].repeat(4)[..], &["Done"]].concat()), [3, 4]);
 }
 
 fn lines(exhibit: &str) -> Vec<Value> {
