@@ -17,7 +17,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-pub use json::model_named;
+pub use json::{model_named, read as read_json};
 pub use stream::{Assembler, Stage};
 
 /// Enough of an error page to tell what it is.
@@ -43,6 +43,8 @@ pub struct Request {
     pub tools: Option<Tools>,
     /// The reply that `messages` come after, when the provider keeps the history.
     pub follows: Option<String>,
+    /// The start of the reply, which the client wrote and the server does not repeat.
+    pub prefill: String,
     pub stream: bool,
     /// How many choices were asked for.
     pub n: usize,
@@ -90,13 +92,17 @@ impl Dialect {
         let mut mended = String::new();
         let fields: Fields =
             json::read(body, &mut mended).map_err(|error| format!("it is not a JSON object: {error}"))?;
-        let (messages, tools) = match self {
+        let (mut messages, tools) = match self {
             Self::Chat => chat::read_request(&fields)?,
             Self::Completions => (vec![chat::read_prompt(&fields.prompt)?], None),
             Self::Messages => messages::read_request(&fields)?,
             Self::Responses => responses::read_request(&fields)?,
         };
+        let prefill = messages.pop_if(|last| {
+            self == Self::Messages && last.role == Role::Assistant && last.tool_calls.is_empty()
+        });
         Ok(Request {
+            prefill: prefill.map(|start| start.content).unwrap_or_default(),
             model: json::text(&fields.model),
             messages,
             tools,

@@ -13,12 +13,12 @@ pub fn read_request(fields: &Fields) -> Result<(Vec<Message>, Option<Tools>), St
         Value::String(text) => messages.push(Message::new(Role::User, text)),
         Value::Array(input) => {
             for run in input.chunk_by(|a, b| is_assistants(a) && is_assistants(b)) {
+                messages.extend(run.iter().filter_map(note_of_reference));
                 messages.extend(match run {
                     [item] if is_result(item) => Some(tool_result(&item["call_id"], &item["output"])),
                     [item] if !is_assistants(item) => {
                         Some(Message::new(role_of(item), openai::read_content(&item["content"])))
                     }
-                    // An item may be only a reference to one that the provider holds.
                     run => Some(read_assistant(run)).filter(|message| !message.is_empty()),
                 });
             }
@@ -45,6 +45,14 @@ pub fn read_reply(reply: &Value) -> Option<Choice> {
         message,
         outcome: Outcome { finish_reason: Some(finish), error, usage, ..Outcome::default() },
     })
+}
+
+/// Marks the place of an item that only the provider holds. As the assistant's message it would be
+/// rated and learnt from. Reasoning gets no note, since a history is known again without it.
+fn note_of_reference(item: &Value) -> Option<Message> {
+    let is_reference = item["type"] == "item_reference" || item["type"].is_null() && item["role"].is_null();
+    let id = item["id"].as_str().filter(|id| is_reference && !id.starts_with("rs_"))?;
+    Some(Message::new(Role::User, format!("[item_reference: {id}]")))
 }
 
 fn is_result(item: &Value) -> bool {

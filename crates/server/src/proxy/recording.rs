@@ -20,6 +20,7 @@ pub struct Recording {
     pub wants_stream: bool,
     pub wants_choices: usize,
     model: Option<String>,
+    prefill: String,
     began: Instant,
     /// Gone once it has been handed to the recorder.
     exchange: Option<Exchange>,
@@ -28,7 +29,7 @@ pub struct Recording {
 
 impl Recording {
     pub fn begin(proxy: Arc<Proxy>, dialect: Dialect, head: &Parts, request: Request, source: &str) -> Self {
-        let Request { model, messages, tools, follows, stream, n } = request;
+        let Request { model, messages, tools, follows, prefill, stream, n } = request;
         let from_page = head.headers.get("x-clotho-source").is_some_and(|source| source == "page");
         let exchange = Exchange {
             messages,
@@ -46,6 +47,7 @@ impl Recording {
             wants_stream: stream,
             wants_choices: n,
             model,
+            prefill,
             began: Instant::now(),
             exchange: Some(exchange),
             proxy,
@@ -62,7 +64,8 @@ impl Recording {
     fn hand_over(&mut self, choices: Vec<Choice>, done: impl FnOnce(Result<(), String>) + Send + 'static) {
         let Some(mut exchange) = self.exchange.take() else { return };
         let ids = std::iter::once(self.turn).chain(std::iter::repeat_with(TurnId::fresh));
-        for (Choice { message, mut outcome }, id) in choices.into_iter().zip(ids) {
+        for (Choice { mut message, mut outcome }, id) in choices.into_iter().zip(ids) {
+            message.content.insert_str(0, &self.prefill);
             outcome.model = outcome.model.or_else(|| self.model.clone());
             outcome.latency_ms = Some(self.began.elapsed().as_millis() as u64);
             exchange.answers.push(Answer { id, message, outcome });

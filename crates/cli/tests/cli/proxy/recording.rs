@@ -143,3 +143,30 @@ fn bad_feedback_is_refused_with_its_cause() {
     served.get("/v1/feedback").fails(405, "GET");
     assert_eq!((&trajectory(&desk, &reply)["ratings"], upstream.seen().len()), (&json!([]), 1));
 }
+
+#[test]
+fn a_prefill_is_the_start_of_its_reply() {
+    let block = json!({ "type": "text", "text": "1]" });
+    let (desk, _upstream, served) = stage(move |seen, wire| match seen.route.ends_with("?stream") {
+        true => {
+            let events = event(json!({ "type": "content_block_start", "content_block": block }))
+                + &event(json!({ "type": "message_delta", "delta": { "stop_reason": "end_turn" } }))
+                + &event(json!({ "type": "message_stop" }));
+            wire.stream().send(&events).end()
+        }
+        false => wire.json(200, json!({ "content": [block], "stop_reason": "end_turn" })),
+    });
+    let mut messages = Vec::new();
+    let replies = ["/v1/messages", "/v1/messages?stream"].map(|path| {
+        messages.extend([
+            json!({ "role": "user", "content": path }),
+            json!({ "role": "assistant", "content": "[" }),
+        ]);
+        let reply = served.post(path, json!({ "messages": messages }));
+        messages.last_mut().unwrap()["content"] = json!("[1]");
+        reply
+    });
+    let shown = trajectory(&desk, &replies[0]);
+    let said = shown["turns"].as_array().unwrap().iter().map(|turn| &turn["reply"]["content"]);
+    assert_eq!(Vec::from_iter(said), ["[1]", "[1]"]);
+}

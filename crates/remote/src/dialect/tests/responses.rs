@@ -62,7 +62,7 @@ fn a_history_becomes_the_one_that_chat_completions_would_send() {
     input.extend([
         json!({ "type": "function_call_output", "call_id": "a", "output": "Rain" }),
         json!({ "type": "function_call_output", "call_id": "b", "output": "Noon" }),
-        json!({ "type": "item_reference", "id": "i9" }),
+        json!({ "type": "item_reference", "id": "rs_9" }),
         json!({ "type": "message", "role": "user", "content": "Thanks" }),
     ]);
     let tool = json!({ "type": "function", "name": "weather", "description": "Looks out", "parameters": { "type": "object" } });
@@ -79,6 +79,16 @@ fn a_request_may_follow_a_reply_that_the_provider_holds() {
         (request.messages, request.follows),
         (vec![Message::new(Role::User, "More")], Some("r1".into()))
     );
+}
+
+#[test]
+fn an_item_that_is_only_referred_to_leaves_a_note_and_no_reply() {
+    let ask = |text| json!({ "role": "user", "content": text });
+    let input =
+        json!([ask("One"), { "type": "item_reference", "id": "msg_1" }, { "id": "msg_2" }, ask("Two")]);
+    let texts = ["One", "[item_reference: msg_1]", "[item_reference: msg_2]", "Two"];
+    let messages = request(Dialect::Responses, json!({ "input": input })).messages;
+    assert_eq!(messages, texts.map(|text| Message::new(Role::User, text)));
 }
 
 #[test]
