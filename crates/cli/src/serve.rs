@@ -49,10 +49,10 @@ struct Engine {
     /// Force a kernel path: avx512-bf16, avx2, neon or plain [default: auto]
     #[arg(long, value_name = "PATH")]
     kernels: Option<String>,
-    /// Plan to use no more than this [default: what is free]
+    /// For each base model [default: its weights, and 1 GB of cache or one full context if that is more]
     #[arg(long, value_name = "GB", value_parser = args::finite)]
     max_memory: Option<f64>,
-    /// The most tokens in a prompt and its reply [default: the model's context]
+    /// The most tokens in a prompt and its reply [default: the model's context, or what memory allows]
     #[arg(long, value_name = "N")]
     max_length: Option<usize>,
 }

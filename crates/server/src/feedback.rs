@@ -8,6 +8,7 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use clotho_app::{App, Feedback};
 use clotho_core::{Rater, Rating, Verdict};
+use clotho_remote::dialect::read_json;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -28,7 +29,7 @@ struct Given {
 
 /// Answers once the rating is committed.
 pub(crate) async fn rate(State(app): State<Arc<App>>, body: Body) -> Result<Json<Rating>, ApiError> {
-    let Given { id, rating, note, correction } = serde_json::from_slice(&read_body(body).await?)
+    let Given { id, rating, note, correction } = read_json(&read_body(body).await?, &mut String::new())
         .map_err(|error| ApiError::bad_request(format!("{error}. {SHAPE}")))?;
     let id = match id {
         Value::String(id) => id,

@@ -60,7 +60,7 @@ impl Local {
         match placed.await.map_err(|error| failed(error.to_string()))? {
             Ok(answer) if streams => Ok(answer.stream()),
             Ok(answer) => answer.whole().await,
-            Err(refusal) => refuse(refusal),
+            Err(refusal) => Err(refused(refusal)),
         }
     }
 }
@@ -97,7 +97,7 @@ impl Answer {
                     let usage = answer.writer.usage_chunk(usage).map(|chunk| chunk.to_string());
                     (usage.into_iter().chain(["[DONE]".to_owned()]).collect(), None)
                 }
-                Update::Failed(error) => (vec![error_body(failed(error), None).to_string()], None),
+                Update::Failed(error) => (vec![failed(error).body().to_string()], None),
             })
         });
         let events = stream::iter(opening).chain(rest.flat_map(stream::iter));
@@ -115,18 +115,12 @@ fn failed(cause: String) -> ApiError {
     ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, format!("the local model failed: {cause}"))
 }
 
-fn refuse(refusal: Refusal) -> Result<Response, ApiError> {
+fn refused(refusal: Refusal) -> ApiError {
     let (status, code) = match refusal {
         Refusal::NoModel(_) => (StatusCode::NOT_FOUND, "model_not_found"),
         Refusal::TooLong { .. } => (StatusCode::BAD_REQUEST, "context_length_exceeded"),
         Refusal::Busy(_) => (StatusCode::TOO_MANY_REQUESTS, "rate_limit_exceeded"),
-        Refusal::App(error) => return Err(error.into()),
+        Refusal::App(error) => return error.into(),
     };
-    Ok((status, Json(error_body(ApiError::new(status, refusal.to_string()), Some(code)))).into_response())
-}
-
-/// For an error that clients act on by its code, or that comes in the middle of a stream.
-fn error_body(ApiError { status, message }: ApiError, code: Option<&str>) -> Value {
-    let kind = if status.is_client_error() { "invalid_request_error" } else { "server_error" };
-    json!({ "error": { "message": message, "type": kind, "param": null, "code": code } })
+    ApiError { status, message: refusal.to_string(), code: Some(code) }
 }

@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 
 use clotho_app::serving::{Dialogue, Input, Nucleus, Order, Raw, ToolChoice};
 use clotho_core::{Message, TokenId, openai};
+use clotho_remote::dialect::read_json;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -32,8 +33,9 @@ pub struct Request {
 impl Request {
     /// The error names the field, and says what it may hold.
     pub fn read(route: Route, body: &[u8]) -> Result<Self> {
-        let body =
-            Body(serde_json::from_slice(body).map_err(|error| format!("the body is not JSON: {error}"))?);
+        let body = Body(
+            read_json(body, &mut String::new()).map_err(|error| format!("the body is not JSON: {error}"))?,
+        );
         body.refuse_unsupported()?;
         let n = body.within("n", 1..=MOST_CHOICES)?.unwrap_or(1);
         let (input, logprobs) = match route {
@@ -208,6 +210,14 @@ mod tests {
         let order = read(Route::Chat, fields).unwrap();
         assert_eq!((order.nucleus, order.seed, order.max_tokens), (Nucleus::ALL, Some(u64::MAX), Some(5)));
         assert!(order.stop.is_empty());
+    }
+
+    #[test]
+    fn half_an_emoji_is_read_as_the_recorder_reads_it() {
+        let order = Request::read(Route::Chat, br#"{"messages":[{"role":"user","content":"cut \ud83d"}]}"#)
+            .unwrap()
+            .order;
+        assert!(matches!(order.input, Input::Dialogue(it) if it.messages[0].content == "cut \u{fffd}"));
     }
 
     #[test]
