@@ -42,13 +42,13 @@ pub fn read_reply(reply: &Value) -> Vec<Choice> {
             _ if error.is_some() || choice["finish_reason"].is_string() => Message::new(Role::Assistant, ""),
             _ => return None,
         };
-        let finish_reason = match error {
-            Some(_) => Some(Finish::Error),
-            None => json::text(&choice["finish_reason"]).map(|name| Finish::named(&name)),
+        let ended = match error {
+            Some(_) => Outcome { finish_reason: Some(Finish::Error), error, ..Outcome::default() },
+            None => Outcome::ended(choice["finish_reason"].as_str()),
         };
         // Usage is counted for the whole request, so only the first choice carries it.
         let usage = read_usage(&reply["usage"]).filter(|_| position == 0);
-        Some(Choice { message, outcome: Outcome { finish_reason, error, usage, ..Outcome::default() } })
+        Some(Choice { message, outcome: Outcome { usage, ..ended } })
     };
     items(&reply["choices"]).iter().enumerate().filter_map(read).collect()
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use clotho_core::{Finish, Message, Outcome, Role, Tools, Usage, openai};
+use clotho_core::{Message, Outcome, Role, Tools, Usage, openai};
 use serde_json::{Map, Value};
 
 use super::stream::{Fold, Stage};
@@ -29,11 +29,8 @@ pub fn read_request(fields: &Fields) -> Result<(Vec<Message>, Option<Tools>), St
 }
 
 pub fn read_reply(reply: &Value) -> Option<Choice> {
-    let outcome = Outcome {
-        finish_reason: json::text(&reply["stop_reason"]).map(|name| Finish::named(&name)),
-        usage: read_usage(&reply["usage"]),
-        ..Outcome::default()
-    };
+    let outcome =
+        Outcome { usage: read_usage(&reply["usage"]), ..Outcome::ended(reply["stop_reason"].as_str()) };
     Some(Choice { message: read_assistant(reply["content"].as_array()?), outcome })
 }
 

@@ -178,7 +178,7 @@ fn no_finish_reason_is_made_up() {
     let choices = assembler(Dialect::Chat, &(said + "data: [DONE]")).finish().unwrap();
     assert_eq!((choices[0].message.content.as_str(), &choices[0].outcome.finish_reason), ("Hi", &None));
     assert_failed(&assembler(Dialect::Chat, "data: [DONE]\n\n").finish().unwrap(), "no reply");
-    assert_failed(&assemble(Dialect::Chat, &[finish("error")]), "no cause");
+    assert_failed(&assemble(Dialect::Chat, &[finish("error")]), "`error`");
     assert_failed(
         &assemble(Dialect::Chat, &[chunk(json!({ "finish_reason": "stop", "error": "lost" }))]),
         "lost",

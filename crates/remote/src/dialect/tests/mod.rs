@@ -208,6 +208,14 @@ fn a_plain_failure_keeps_its_cause() {
 }
 
 #[test]
+fn a_providers_word_for_a_failure_is_its_cause() {
+    let both = json!({ "choices": [{ "finish_reason": "network_error" }], "content": [], "stop_reason": "network_error" });
+    for dialect in [Dialect::Chat, Dialect::Messages] {
+        assert_failed(&reply(dialect, &both), "`network_error`");
+    }
+}
+
+#[test]
 fn a_plain_reply_that_is_labelled_as_a_stream_is_read_all_the_same() {
     for (dialect, plain, _) in samples() {
         assert_eq!(assembler(dialect, &format!("{plain:#}")).finish(), Some(reply(dialect, &plain)));
