@@ -119,6 +119,15 @@ fn an_outage_makes_no_negative_of_the_replies_around_it() {
 }
 
 #[test]
+fn the_rules_do_not_call_good_what_its_file_says_was_not_completed() {
+    let desk = Desk::new();
+    let said = json!([{ "from": "human", "value": "Fix it" }, { "from": "gpt", "value": "Looking" }]);
+    desk.write("run.jsonl", &json!({ "conversations": said, "completed": false }).to_string());
+    desk.run("import run.jsonl").ok();
+    assert_eq!(counts(&desk.run("judge").ok(), ["good", "bad"]), [0, 1]);
+}
+
+#[test]
 fn a_person_outranks_a_judge_before_or_after_and_their_agreement_is_shown() {
     let desk = desk_with([chat("one"), chat("two"), stumble(Some("Done")), chat("four")]);
     desk.run("rate 1 bad").ok();
