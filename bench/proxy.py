@@ -28,9 +28,14 @@ WARM_UP_CONNECTIONS = 8  # To reach every worker.
 LEAST_SPEEDUP = 100
 MOST_ADDED_MS = 1.0
 
-# Its two servers, each with a worker for every core. The faster counts.
+# As it comes, and on its two servers with a worker for every core. The fastest counts.
 # By default uvicorn kills a worker that is silent for 5 seconds, as one can be while it starts.
-LITELLM_SERVERS = {"uvicorn": ["--timeout_worker_healthcheck", "300"], "Granian": ["--run_granian"]}
+WORKERS = ["--num_workers", str(os.cpu_count())]
+LITELLM_SERVERS = {
+    "one worker (its default)": [],
+    "uvicorn": [*WORKERS, "--timeout_worker_healthcheck", "300"],
+    "Granian": [*WORKERS, "--run_granian"],
+}
 # Files that it would otherwise download.
 LITELLM_LOCAL = [
     "MODEL_COST_MAP",
@@ -177,5 +182,5 @@ def litellm(server: str, upstream: str, scratch: Path) -> AbstractContextManager
         return None
 
     command: list[str | Path] = [Path(sys.executable).with_name("litellm"), "--config", file]
-    command += ["--host", "127.0.0.1", "--port", str(port), "--num_workers", str(os.cpu_count())]
+    command += ["--host", "127.0.0.1", "--port", str(port)]
     return listening(command + LITELLM_SERVERS[server], ready, environment)

@@ -14,7 +14,7 @@ use serde::Serialize;
 
 use crate::{App, AppError, Result, archive};
 
-/// Search is indexed, and a failed write tried again, after this long without a request.
+/// A failed write is tried again, search is indexed and the disk is synced after this long without a request.
 const LULL: Duration = Duration::from_millis(500);
 /// The exchanges that are kept for another try while the store is locked or the disk is full.
 const BACKLOG: usize = 256;
@@ -100,9 +100,13 @@ impl Writer {
                 }
                 Err(RecvTimeoutError::Timeout) => {
                     self.write([].into_iter());
-                    // A search reports any error here, and indexes whatever is left.
-                    let more = self.store.index_some().unwrap_or(false);
-                    if more { Duration::from_millis(2) } else { LULL }
+                    // Neither loses anything by failing, and the next search or commit reports the cause.
+                    if self.store.index_some().unwrap_or(false) {
+                        Duration::from_millis(2)
+                    } else {
+                        _ = self.store.settle();
+                        LULL
+                    }
                 }
                 Err(RecvTimeoutError::Disconnected) => return self.write([].into_iter()),
             };

@@ -50,9 +50,9 @@ pub struct Summary {
     /// Without the system prompt.
     pub message_count: usize,
     pub tool_call_count: usize,
-    /// The latest verdict on its line by a person, or else by a judge.
+    /// What stands for the deepest turn of its line that a person has rated, or else a judge.
     pub rating: Option<Verdict>,
-    /// The latest by a judge, even if a person has overruled it.
+    /// The same among judges alone.
     pub judge: Option<Verdict>,
     pub faults: Vec<Fault>,
 }

@@ -10,7 +10,7 @@ use axum::routing::{get, post};
 use axum::serve::ListenerExt;
 use axum::{Router, middleware};
 use clotho_app::{App, AppError, Interrupt};
-use tokio::runtime::Runtime;
+use tokio::runtime::Builder;
 
 use crate::error::ApiError;
 use crate::guard::{self, Guard};
@@ -72,7 +72,10 @@ impl Server {
     /// Serves until it is interrupted, and says how that went.
     pub fn run(self) -> Result<Status, AppError> {
         let failed = |error| AppError::Failed(format!("cannot serve: {error}"));
-        let (runtime, router) = (Runtime::new().map_err(failed)?, self.router());
+        // The recorder has a thread of its own, and needs a core for it under load.
+        let workers = std::thread::available_parallelism().map_or(1, |cores| (cores.get() - 1).max(1));
+        let runtime = Builder::new_multi_thread().worker_threads(workers).enable_all().build();
+        let (runtime, router) = (runtime.map_err(failed)?, self.router());
         let served = runtime.block_on(serve(self.listener, router, self.app.interrupt()));
         runtime.shutdown_timeout(DRAIN);
         served.map(|()| Status::of(&self.proxy)).map_err(failed)

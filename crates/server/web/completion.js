@@ -20,10 +20,11 @@ export async function complete(history, reply, signal, grown) {
     signal,
   });
   reply.turn.id = response.headers.get("x-clotho-turn") ?? "";
+  let isWhole = false;
   // Reading on to the very end means that the reply has been recorded, and can be rated.
   for await (const line of lines(response)) {
     const data = line.startsWith("data:") ? line.slice(5).trim() : "";
-    if (data === "[DONE]") reply.turn.finish_reason ??= "stop";
+    isWhole ||= data === "[DONE]";
     if (!data.startsWith("{")) continue;
     const { error, choices } = JSON.parse(data);
     if (error) throw new Error(error.message ?? String(error));
@@ -34,7 +35,7 @@ export async function complete(history, reply, signal, grown) {
     if (finish_reason) reply.turn.finish_reason = finish_reason;
     grown();
   }
-  if (!reply.turn.finish_reason) throw new Error("The stream ended before the reply did.");
+  if (!isWhole && !reply.turn.finish_reason) throw new Error("The stream ended before the reply did.");
 }
 
 /** @param {Response} response */

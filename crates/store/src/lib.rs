@@ -65,7 +65,7 @@ impl Store {
         store.0.execute_batch(
             "PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON;
              PRAGMA cache_size = -32000; PRAGMA wal_autocheckpoint = 8000;
-             PRAGMA journal_size_limit = 67108864",
+             PRAGMA journal_size_limit = 150000000",
         )?;
         if format < MIGRATIONS.len() {
             store.write(migrate)?;
@@ -76,9 +76,14 @@ impl Store {
     /// For a writer that a client is waiting on. Its changes survive a kill, though the last few may
     /// not survive a power cut, and it gives up on a locked file within seconds.
     pub fn hurried(mut self) -> Result<Self> {
-        self.0.pragma_update(None, "synchronous", "NORMAL")?;
+        self.0.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 32000")?;
         self.0.busy_handler(Some(wait::<2_000>))?;
         Ok(self)
+    }
+
+    /// Moves the log into the file and onto the disk, as a commit would otherwise have to now and then.
+    pub fn settle(&self) -> Result<()> {
+        Ok(self.0.query_row("PRAGMA wal_checkpoint(PASSIVE)", [], |_| Ok(()))?)
     }
 
     fn write<T>(&mut self, change: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {

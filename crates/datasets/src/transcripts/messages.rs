@@ -108,13 +108,14 @@ pub(super) fn joined(cells: Vec<Cell>) -> Result<Vec<Entry>, Flaw> {
 }
 
 /// Takes what two texts begin with, which is the prompt of TRL's implicit form. Two replies may well
-/// begin with the same words, so it must end as a prompt does: with `?`, `:` or its line.
+/// begin with a word or two in common, so it ends with `?`, `:` or its line, or else has three words.
 pub(super) fn shared_opening(chosen: &mut Cell, rejected: &mut Cell) -> Option<Entry> {
     let (Cell::Text(chosen), Cell::Text(rejected)) = (chosen, rejected) else { return None };
     let shared = chosen.char_indices().zip(rejected.chars()).take_while(|((_, a), b)| a == b);
-    let ends_prompt =
-        |at: usize, c: char| c == '\n' || c.is_whitespace() && chosen[..at].ends_with(['?', ':']);
-    let ((at, space), _) = shared.filter(|&((at, c), _)| ends_prompt(at, c)).last()?;
+    let ends_prompt = |at: usize, c: char| c == '\n' || chosen[..at].ends_with(['?', ':']);
+    let gaps = Vec::from_iter(shared.map(|(gap, _)| gap).filter(|(_, c)| c.is_whitespace()));
+    let long_enough = gaps.last().filter(|(at, _)| chosen[..*at].split_whitespace().count() >= 3);
+    let &(at, space) = gaps.iter().rfind(|&&(at, c)| ends_prompt(at, c)).or(long_enough)?;
     let prompt = Message::new(Role::User, chosen[..at].trim_end());
     for reply in [chosen, rejected] {
         reply.drain(..at + space.len_utf8());
