@@ -2,7 +2,7 @@
 //! so a busy server commits no more often than a quiet one can.
 
 use std::collections::VecDeque;
-use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, SyncSender, channel, sync_channel};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 use std::time::Duration;
@@ -14,8 +14,10 @@ use serde::Serialize;
 
 use crate::{App, AppError, Result, archive};
 
-/// A failed write is tried again, search is indexed and the disk is synced after this long without a request.
+/// Search is indexed, and a failed write tried again, after this long without a request.
 const LULL: Duration = Duration::from_millis(500);
+/// How long commits gather before they are synced to the disk.
+const SYNC_DELAY: Duration = Duration::from_millis(250);
 /// The exchanges that are kept for another try while the store is locked or the disk is full.
 const BACKLOG: usize = 256;
 
@@ -44,6 +46,7 @@ struct Writer {
     store: Store,
     redactor: Arc<Redactor>,
     health: Arc<Mutex<Health>>,
+    committed: SyncSender<()>,
     /// Redacted, and oldest first.
     unwritten: VecDeque<(Exchange, Timestamp)>,
 }
@@ -52,12 +55,11 @@ impl App {
     pub fn recorder(self: &Arc<Self>) -> Result<Recorder> {
         let redactor = self.redactor()?;
         let store = self.store()?.hurried().map_err(archive::failure(&self.home.database()))?;
-        let (health, (jobs, queue)) = (Arc::default(), channel());
-        let (app, unwritten) = (Arc::clone(self), VecDeque::new());
-        let writer = Writer { app, store, redactor, health: Arc::clone(&health), unwritten };
-        let thread = std::thread::Builder::new().name("recorder".into()).spawn(move || writer.run(&queue));
-        let thread = thread.map_err(|error| AppError::Failed(format!("cannot start recording: {error}")))?;
-        Ok(Recorder { writer: Some((jobs, thread)), health })
+        let (health, (jobs, queue), (committed, commits)) = (Arc::default(), channel(), sync_channel(1));
+        let (app, unwritten, syncer) = (Arc::clone(self), VecDeque::new(), self.store()?);
+        let writer = Writer { app, store, redactor, health: Arc::clone(&health), committed, unwritten };
+        spawn("syncer", move || sync(&syncer, &commits))?;
+        Ok(Recorder { writer: Some((jobs, spawn("recorder", move || writer.run(&queue))?)), health })
     }
 }
 
@@ -100,13 +102,9 @@ impl Writer {
                 }
                 Err(RecvTimeoutError::Timeout) => {
                     self.write([].into_iter());
-                    // Neither loses anything by failing, and the next search or commit reports the cause.
-                    if self.store.index_some().unwrap_or(false) {
-                        Duration::from_millis(2)
-                    } else {
-                        _ = self.store.settle();
-                        LULL
-                    }
+                    // A search reports any error here, and indexes whatever is left.
+                    let more = self.store.index_some().unwrap_or(false);
+                    if more { Duration::from_millis(2) } else { LULL }
                 }
                 Err(RecvTimeoutError::Disconnected) => return self.write([].into_iter()),
             };
@@ -127,6 +125,7 @@ impl Writer {
         let written = written.map_err(|error| archive::failure(&self.app.home.database())(error).to_string());
         self.report(&written, waiting.len() as u64, late as u64);
         waiting.into_iter().for_each(|done| done(written.clone()));
+        _ = self.committed.try_send(());
         let kept = if written.is_ok() { 0 } else { BACKLOG };
         self.unwritten.drain(..self.unwritten.len().saturating_sub(kept));
     }
@@ -152,6 +151,20 @@ impl Writer {
             Err(_) => {}
         }
     }
+}
+
+/// Waits for the disk, so that no client has to.
+fn sync(store: &Store, commits: &Receiver<()>) {
+    for () in commits {
+        std::thread::sleep(SYNC_DELAY);
+        // Nothing is lost if it fails, and a commit will report the cause.
+        _ = store.settle();
+    }
+}
+
+fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
+    let thread = std::thread::Builder::new().name(name.into()).spawn(work);
+    thread.map_err(|error| AppError::Failed(format!("cannot start recording: {error}")))
 }
 
 fn lock(health: &Mutex<Health>) -> MutexGuard<'_, Health> {

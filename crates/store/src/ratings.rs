@@ -56,10 +56,16 @@ impl Store {
     }
 
     pub fn agreement(&self) -> Result<Vec<Agreement>> {
-        // A turn's own rating outranks one for its line, and then the later wins.
+        // A person's rating of a line reaches each of its turns. One of the turn itself outranks it,
+        // and then the later wins.
         let ratings: Vec<(i64, bool, String, bool)> = self.0.rows(
-            "SELECT turn, by_person, rater, good FROM ratings
-             WHERE trajectory IN (SELECT trajectory FROM ratings WHERE by_person) ORDER BY whole_line DESC, id",
+            "WITH RECURSIVE reach AS (
+                 SELECT id, turn, whole_line, by_person, rater, good FROM ratings
+                 WHERE trajectory IN (SELECT trajectory FROM ratings WHERE by_person)
+                 UNION ALL
+                 SELECT reach.id, parent, whole_line, by_person, rater, good
+                 FROM reach JOIN turns ON turns.id = turn WHERE whole_line AND by_person AND parent NOT NULL)
+             SELECT turn, by_person, rater, good FROM reach ORDER BY whole_line DESC, id",
             [],
         )?;
         let (mut people, mut judges) = (HashMap::new(), BTreeMap::new());

@@ -92,6 +92,8 @@ fn a_preference_may_name_its_prompt_or_imply_it() {
         json!({ "conversations": [{ "from": "human", "value": "Is it?" }],
                 "chosen": { "from": "gpt", "value": "yes" }, "rejected": { "from": "gpt", "value": "no" } }),
     ];
+    let sky = row(json!({ "chosen": "The sky is blue.", "rejected": "The sky is black." }));
+    assert_eq!(outline(&sky.entries), "user:The sky is | assistant:blue.");
     for json in rows {
         let pair = row(json.clone());
         assert_eq!(outline(&pair.entries), "user:Is it? | assistant:yes", "{json}");

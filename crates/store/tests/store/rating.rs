@@ -90,6 +90,18 @@ fn a_retry_with_a_different_reply_makes_a_pair_to_decide() {
 }
 
 #[test]
+fn a_judge_that_blames_one_turn_is_compared_with_a_rating_of_the_whole() {
+    let mut bench = Bench::new();
+    let turns = bench.converse("u:hi | a:one | u:more | a:two");
+    bench.rate(turns[0], Bad, judge());
+    bench.rate(1, Good, person());
+    assert_eq!(
+        bench.store.agreement().unwrap(),
+        [Agreement { judge: "rules".into(), harsh: 1, ..Agreement::default() }]
+    );
+}
+
+#[test]
 fn agreement_counts_the_turns_that_both_have_rated() {
     let mut bench = Bench::new();
     let verdicts = [(Good, Good), (Good, Good), (Bad, Bad), (Good, Bad), (Good, Bad), (Good, Bad)];
