@@ -28,7 +28,7 @@ WARM_UP_CONNECTIONS = 8  # To reach every worker.
 LEAST_SPEEDUP = 100
 MOST_ADDED_MS = 1.0
 
-# As it comes, and on its two servers with a worker for every core. The fastest counts.
+# As it comes, and on its two servers with a worker for every core. The first and the fastest count.
 # By default uvicorn kills a worker that is silent for 5 seconds, as one can be while it starts.
 WORKERS = ["--num_workers", str(os.cpu_count())]
 LITELLM_SERVERS = {
@@ -128,9 +128,13 @@ def report_rate(samples: dict[str, Sample]) -> list[Verdict]:
         [f"Small, {CONNECTIONS} connections", "Requests a second", "Median (ms)", "99th percentile (ms)"],
         ([route, f"{s.rate:,.0f}", f"{s.median_ms:.2f}", f"{s.p99_ms:.2f}"] for route, s in samples.items()),
     )
-    speedup = samples["Clotho"].rate / max(s.rate for route, s in samples.items() if "LiteLLM" in route)
-    claim = f"{speedup:.0f}x LiteLLM's requests a second (target {LEAST_SPEEDUP}x)"
-    return [Verdict(claim, speedup >= LEAST_SPEEDUP)]
+    peers = {route: s.rate for route, s in samples.items() if "LiteLLM" in route}
+    verdicts = []
+    for route in next(iter(peers)), max(peers, key=lambda route: peers[route]):
+        speedup = samples["Clotho"].rate / peers[route]
+        claim = f"{speedup:.0f}x the requests a second of {route} (target {LEAST_SPEEDUP}x)"
+        verdicts.append(Verdict(claim, speedup >= LEAST_SPEEDUP))
+    return verdicts
 
 
 def report_latency(kind: str, samples: dict[str, Sample]) -> list[Verdict]:

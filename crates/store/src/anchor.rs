@@ -50,7 +50,7 @@ impl Anchor {
                 }
                 Ok(ranked.into_iter().max_by_key(|(rank, _)| *rank).map(|(_, anchor)| anchor))
             };
-            let mut anchor = best(Node::select(db, "trail = ? ORDER BY id DESC LIMIT 32", [step.trail()])?)?;
+            let mut anchor = best(Node::replying(db, step.context, Some(step.likeness), 32)?)?;
             if anchor.is_none() && index + 1 == line.steps.len() {
                 anchor = best(recognise(db, step, &line.steps[..index])?)?;
             }

@@ -54,6 +54,8 @@ impl Store {
         store.0.set_prepared_statement_cache_capacity(64);
         store.0.busy_handler(Some(wait::<60_000>))?;
         let format = format(&store.0)?;
+        // Each exchange rewrites a page of several indexes, at random. This holds for a new file only.
+        store.0.pragma_update(None, "page_size", 2048)?;
         // SQLite does not wait for the lock that this change needs.
         let mut attempts = 0;
         while let Err(error) = store.0.pragma_update(None, "journal_mode", "WAL") {
@@ -64,7 +66,7 @@ impl Store {
         }
         store.0.execute_batch(
             "PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON;
-             PRAGMA cache_size = -32000; PRAGMA wal_autocheckpoint = 8000;
+             PRAGMA cache_size = -32000; PRAGMA wal_autocheckpoint = 16000;
              PRAGMA journal_size_limit = 150000000",
         )?;
         if format < MIGRATIONS.len() {
@@ -76,7 +78,7 @@ impl Store {
     /// For a writer that a client is waiting on. Its changes survive a kill, though the last few may
     /// not survive a power cut, and it gives up on a locked file within seconds.
     pub fn hurried(mut self) -> Result<Self> {
-        self.0.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 32000")?;
+        self.0.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 64000")?;
         self.0.busy_handler(Some(wait::<2_000>))?;
         Ok(self)
     }

@@ -74,12 +74,6 @@ impl<'a> Line<'a> {
     }
 }
 
-impl Step<'_> {
-    pub fn trail(&self) -> Likeness {
-        chain(self.context, self.likeness)
-    }
-}
-
 /// Blind to reasoning, call ids, outer white space, and how the JSON of arguments or a result is written.
 pub(crate) fn of(message: &Message) -> Likeness {
     let mut hasher = Hasher::new();

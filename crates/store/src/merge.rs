@@ -138,7 +138,7 @@ fn find_recorded(db: &Connection, line: &Line) -> Result<Option<TrajectoryId>> {
     if let Some(anchor) = Anchor::find(db, line, 0, |it| Ok(fits(it).then_some(0)))? {
         return Ok(Some(anchor.node.trajectory));
     }
-    for failure in Node::select(db, "context = ? AND served ORDER BY id DESC LIMIT 16", [line.end])? {
+    for failure in Node::replying(db, line.end, None, 16)? {
         let state = trajectories::state(db, failure.trajectory)?;
         if failure.outcome.failed() && state.head == Some(failure.id) && !state.has_origin {
             return Ok(Some(failure.trajectory));

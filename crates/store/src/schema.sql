@@ -50,13 +50,11 @@ CREATE TABLE turns (
     completion TEXT,              -- the provider's id; a copy of a turn has none
     served     INTEGER NOT NULL,  -- seen as it was made, and not merely in a history or a file
     context    INTEGER NOT NULL,  -- the likeness of the messages before the reply,
-    likeness   INTEGER NOT NULL,  -- of the reply,
-    trail      INTEGER NOT NULL,  -- and of both together
+    likeness   INTEGER NOT NULL,  -- and of the reply
     totals     TEXT NOT NULL      -- counts and faults, from the first turn to this one
 ) STRICT;
 CREATE INDEX turns_by_parent ON turns (trajectory, parent);
-CREATE INDEX turns_by_trail ON turns (trail);
-CREATE INDEX turns_by_context ON turns (context) WHERE served;
+CREATE INDEX turns_by_context ON turns (context);
 CREATE INDEX turns_by_likeness ON turns (likeness) WHERE served;
 CREATE INDEX turns_by_completion ON turns (completion) WHERE completion IS NOT NULL;
 

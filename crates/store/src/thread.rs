@@ -75,7 +75,7 @@ impl Request<'_> {
     fn as_retry(&self, anchor: Option<&Anchor>) -> Result<Option<Place>> {
         let (db, known) = (self.db, anchor.map_or(0, |anchor| anchor.known));
         let context = self.line.steps.get(known).map_or(self.line.end, |step| step.context);
-        let latest = Node::select(db, "context = ? AND served ORDER BY id DESC LIMIT 1", [context])?.pop();
+        let latest = Node::replying(db, context, None, 1)?.pop();
         let Some(first) = latest.filter(|first| first.setting.system == self.setting.system) else {
             return Ok(None);
         };

@@ -63,6 +63,28 @@ impl Node {
         db.rows(&format!("SELECT {COLUMNS} FROM turns WHERE {rest}"), params)
     }
 
+    /// The latest replies to this context that have this likeness, or else that were served. A much
+    /// used opening is searched only so far back.
+    pub fn replying(
+        db: &Connection,
+        context: Likeness,
+        likeness: Option<Likeness>,
+        most: usize,
+    ) -> Result<Vec<Self>> {
+        let mut latest = db.prepare_cached(
+            "SELECT id, coalesce(likeness = ?, served) FROM turns WHERE context = ? ORDER BY id DESC LIMIT 1000",
+        )?;
+        let (mut rows, mut found) = (latest.query((likeness, context))?, Vec::new());
+        while found.len() < most
+            && let Some(row) = rows.next()?
+        {
+            if row.get(1)? {
+                found.extend(Self::get(db, Some(TurnId(row.get(0)?)))?);
+            }
+        }
+        Ok(found)
+    }
+
     pub fn get(db: &Connection, id: Option<TurnId>) -> Result<Option<Self>> {
         id.map_or(Ok(None), |id| Ok(Self::select(db, "id = ?", [id.0])?.pop()))
     }
@@ -128,13 +150,14 @@ impl Node {
         Ok(copy)
     }
 
+    /// The context of whatever comes next.
     pub fn trail(&self) -> Likeness {
         likeness::chain(self.context, self.likeness)
     }
 
     fn insert(&self, db: &Connection, completion: Option<&str>) -> Result<()> {
         db.run(
-            "INSERT INTO turns VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT INTO turns VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             params![
                 self.id.0,
                 self.trajectory.0,
@@ -149,7 +172,6 @@ impl Node {
                 self.served,
                 self.context,
                 self.likeness,
-                self.trail(),
                 Json(&self.totals),
             ],
         )?;
