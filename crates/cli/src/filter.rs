@@ -66,7 +66,7 @@ mod tests {
         let span = |text| moment(text, true).unwrap().duration_since(moment(text, false).unwrap()).as_hours();
         assert_eq!((span("2026-05-01"), span("2026-05-01 09:30")), (24, 0));
         assert_eq!(moment("2026-05-01T09:30+02:00", false).unwrap().to_string(), "2026-05-01T07:30:00Z");
-        assert_eq!(Timestamp::now().duration_since(moment("36h", false).unwrap()).as_hours(), 36);
+        assert_eq!(moment("36h", false).unwrap().duration_until(Timestamp::now()).as_hours(), 36);
         assert!(moment("05/01/2026", false).unwrap_err().contains("2026-05-01"));
     }
 }
