@@ -8,6 +8,7 @@ mod error;
 mod folder;
 pub mod hermes;
 mod policy;
+mod reply;
 mod template;
 mod tools;
 
@@ -15,5 +16,6 @@ pub use chat::{Chat, Prompt};
 pub use detokenizer::Detokenizer;
 pub use error::ChatError;
 pub use policy::ChatPolicy;
+pub use reply::answer_text;
 pub use template::{Conversation, Template};
 pub use tools::call_opening;

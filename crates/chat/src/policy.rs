@@ -1,6 +1,4 @@
-use clotho_core::{
-    Backend, BackendError, Policy, PolicyError, Reply, ReplyRequest, Sample, SampleRequest, StopReason, Trace,
-};
+use clotho_core::{Backend, Policy, PolicyError, Reply, ReplyRequest, SampleRequest};
 
 use crate::{Chat, Conversation, Prompt};
 
@@ -26,17 +24,6 @@ impl<'a> ChatPolicy<'a> {
         }
         Ok(prompts)
     }
-
-    fn read(&self, prompt: Prompt, sample: Sample) -> Result<Reply, PolicyError> {
-        let mut said: Vec<_> = sample.tokens.iter().map(|token| token.id).collect();
-        said.pop_if(|last| sample.stop == StopReason::Stop && self.chat.stop_tokens().contains(last));
-        let said = self.chat.decode(&said).map_err(|error| BackendError::Failed(error.into()))?;
-        Ok(Reply {
-            text: prompt.opening + &said,
-            stop: sample.stop,
-            trace: Some(Trace { prompt: prompt.tokens, sampled: sample.tokens }),
-        })
-    }
 }
 
 impl Policy for ChatPolicy<'_> {
@@ -52,6 +39,6 @@ impl Policy for ChatPolicy<'_> {
             })
             .collect();
         let samples = self.backend.sample(&batch)?;
-        std::iter::zip(prompts, samples).map(|(prompt, sample)| self.read(prompt, sample)).collect()
+        std::iter::zip(prompts, samples).map(|(prompt, sample)| self.chat.read(prompt, sample)).collect()
     }
 }

@@ -88,7 +88,7 @@ fn instructions(tools: &[Value]) -> String {
     )
 }
 
-fn spell(message: &Message) -> Message {
+pub(crate) fn spell(message: &Message) -> Message {
     if message.role == Role::Tool {
         return Message::new(Role::User, format!("<tool_response>\n{}\n</tool_response>", message.content));
     }

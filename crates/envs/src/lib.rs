@@ -23,3 +23,4 @@ pub use load::{Loaded, Purpose, load};
 pub use reward::Rule;
 pub use rollout::{Attempt, Limits, Rollout, roll_out};
 pub use source::Source;
+pub use split::PromptKey;

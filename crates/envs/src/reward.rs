@@ -21,6 +21,12 @@ pub enum Rule {
     Number,
 }
 
+impl Rule {
+    pub fn reward(self, answer: &str, reply: &str) -> Result<f32, RewardError> {
+        Reward::Rule(self).of(answer, reply)
+    }
+}
+
 impl FromStr for Rule {
     type Err = String;
 

@@ -3,12 +3,35 @@
 
 use std::collections::HashSet;
 
+use clotho_core::Message;
 use sha2::{Digest, Sha256};
 use unicode_normalization::UnicodeNormalization;
 
 use crate::Item;
 
 const HOLD_OUT_ONE_IN: u128 = 10;
+
+/// A hash of a prompt's words, whatever their case, spacing or Unicode form. Changing it would
+/// hold out items that existing adapters were trained on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct PromptKey(u128);
+
+impl PromptKey {
+    pub fn of(prompt: &[Message]) -> Self {
+        let mut hash = Sha256::new();
+        for message in prompt {
+            for word in message.content.nfc().collect::<String>().to_lowercase().split_whitespace() {
+                hash.update(word);
+                hash.update(" ");
+            }
+        }
+        Self(hash.finalize()[..16].iter().fold(0, |key, &byte| key << 8 | u128::from(byte)))
+    }
+
+    pub fn is_held_out(self) -> bool {
+        self.0.is_multiple_of(HOLD_OUT_ONE_IN)
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Side {
@@ -18,7 +41,7 @@ pub(crate) enum Side {
 
 /// The training items and the held-out ones, for data with no held-out source of its own.
 pub(crate) fn divide(items: Vec<Item>) -> (Vec<Item>, Vec<Item>) {
-    items.into_iter().partition(|item| !key(item).is_multiple_of(HOLD_OUT_ONE_IN))
+    items.into_iter().partition(|item| !key(item).is_held_out())
 }
 
 /// Removes the training items whose prompt is also held out, and counts them.
@@ -29,22 +52,13 @@ pub(crate) fn remove_overlap(training: &mut Vec<Item>, held_out: &[Item]) -> usi
     before - training.len()
 }
 
-/// A hash of the prompt's words, whatever their case, spacing or Unicode form. Changing it would
-/// hold out items that existing adapters were trained on.
-fn key(item: &Item) -> u128 {
-    let mut hash = Sha256::new();
-    for message in &item.prompt {
-        for word in message.content.nfc().collect::<String>().to_lowercase().split_whitespace() {
-            hash.update(word);
-            hash.update(" ");
-        }
-    }
-    hash.finalize()[..16].iter().fold(0, |key, &byte| key << 8 | u128::from(byte))
+fn key(item: &Item) -> PromptKey {
+    PromptKey::of(&item.prompt)
 }
 
 #[cfg(test)]
 mod tests {
-    use clotho_core::{Message, Role};
+    use clotho_core::Role;
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
@@ -56,7 +70,7 @@ mod tests {
 
     #[test]
     fn the_key_is_the_start_of_the_words_sha256() {
-        assert_eq!(key(&item("Two  words")), 0xaa2fc7529d0b7d5a0c77b0dfed01072b);
+        assert_eq!(key(&item("Two  words")).0, 0xaa2fc7529d0b7d5a0c77b0dfed01072b);
     }
 
     #[test]

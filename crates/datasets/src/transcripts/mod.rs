@@ -8,10 +8,13 @@ use std::path::Path;
 use clotho_core::Transcript;
 
 use crate::hermes::{Database, Exports};
-use crate::{BadRow, ReadError, Row, Rows};
+use crate::{BadRow, Place, ReadError, Row, Rows};
 
 /// As with [`Rows`], the outer error ends the stream and the inner one skips a conversation.
-pub struct Transcripts(Source);
+pub struct Transcripts {
+    source: Source,
+    place: Option<Place>,
+}
 
 enum Source {
     Hermes(Box<Database>),
@@ -21,20 +24,26 @@ enum Source {
 impl Transcripts {
     /// `path` is a file, or Hermes's home folder.
     pub fn open(path: &Path) -> Result<Self, ReadError> {
-        Ok(Self(match Database::locate(path) {
+        let source = match Database::locate(path) {
             Some(path) => Source::Hermes(Box::new(Database::open(path)?)),
             None => Source::Rows(Box::new(Rows::open(path, &shapes::COLUMNS)?), Exports::default()),
-        }))
+        };
+        Ok(Self { source, place: None })
+    }
+
+    /// The row that was read last. A database has none.
+    pub fn place(&self) -> Option<&Place> {
+        self.place.as_ref()
     }
 
     /// Whether [`Self::refresh`] can find more.
     pub fn is_live(&self) -> bool {
-        matches!(self.0, Source::Hermes(_))
+        matches!(self.source, Source::Hermes(_))
     }
 
     /// Lets the stream go on, with the conversations that have changed since they were read.
     pub fn refresh(&mut self) -> Result<(), ReadError> {
-        match &mut self.0 {
+        match &mut self.source {
             Source::Hermes(database) => database.refresh(),
             Source::Rows(..) => Ok(()),
         }
@@ -45,7 +54,7 @@ impl Iterator for Transcripts {
     type Item = Result<Result<Transcript, BadRow>, ReadError>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let (rows, exports) = match &mut self.0 {
+        let (rows, exports) = match &mut self.source {
             Source::Hermes(database) => return database.next(),
             Source::Rows(rows, exports) => (rows, exports),
         };
@@ -55,6 +64,7 @@ impl Iterator for Transcripts {
                 Ok(Err(bad)) => return Some(Ok(Err(bad))),
                 Err(error) => return Some(Err(error)),
             };
+            self.place = Some(place.clone());
             let read = if Exports::recognises(&fields) {
                 exports.read(fields).transpose()
             } else {
