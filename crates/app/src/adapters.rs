@@ -12,7 +12,7 @@ use crate::files::{folders, publish, read_record, write_record};
 use crate::home::is_plain_name;
 use crate::runs::Run;
 use crate::settings::Settings;
-use crate::{App, AppError, Result};
+use crate::{App, AppError, Lineage, Result};
 
 const RECORD: &str = "clotho.json";
 
@@ -40,6 +40,8 @@ pub struct Origin {
     pub before: Option<Score>,
     pub after: Option<Score>,
     pub config: Settings,
+    #[serde(default)]
+    pub learned_from: Lineage,
 }
 
 impl Origin {
@@ -92,6 +94,7 @@ impl App {
             before: record.before,
             after: record.after,
             config: record.settings.clone(),
+            learned_from: record.lineage.clone(),
         };
         let mut name = record.adapter.clone();
         loop {

@@ -4,11 +4,12 @@ use std::path::Path;
 
 use clotho_chat::{Chat, ChatPolicy};
 use clotho_core::Backend;
-use clotho_envs::{Environment, Limits, Purpose};
+use clotho_envs::{Environment, Limits, Purpose, Rule};
 use clotho_train::Score;
 use serde::Serialize;
 
 use crate::adapters::Origin;
+use crate::corpus::Corpus;
 use crate::models::{Located, Work};
 use crate::settings::Settings;
 use crate::{App, AppError, Event, Overrides, Result};
@@ -78,6 +79,27 @@ impl App {
         let examples = env.held_out().iter().zip(rollouts).take(EXAMPLES).map(|(item, rollout)| Example {
             prompt: item.prompt.last().map(|message| message.content.clone()).unwrap_or_default(),
             answer: item.answer.clone(),
+            success: rollout.is_success(),
+            reply: rollout.reply.text,
+        });
+        Ok((score, examples.collect()))
+    }
+
+    pub(crate) fn examine(
+        &self,
+        backend: &mut dyn Backend,
+        chat: &Chat,
+        Corpus { held_out, .. }: &Corpus,
+        settings: &Settings,
+    ) -> Result<(Score, Vec<Example>)> {
+        let (rule, sampling) =
+            (settings.reward.unwrap_or(Rule::Exact), (settings.eval_temperature as f32, settings.seed));
+        let progress = |done| self.tell(Event::Scoring { done, total: held_out.len() });
+        let (score, rollouts) = clotho_train::examine((backend, chat), held_out, rule, sampling, progress)?;
+        self.tell(Event::Scored(&score));
+        let examples = held_out.iter().zip(rollouts).take(EXAMPLES).map(|(question, rollout)| Example {
+            prompt: question.asked.clone(),
+            answer: question.answer.clone(),
             success: rollout.is_success(),
             reply: rollout.reply.text,
         });

@@ -7,14 +7,18 @@ use std::time::Duration;
 
 use clotho_core::{Adam, Interrupt};
 use clotho_envs::{Limits, Rule, Source};
-use clotho_train::{GrpoSettings, LossKind, PolicyLoss, Schedule, Truncated};
+use clotho_train::{GrpoSettings, LossKind, OfflineSettings, PolicyLoss, Schedule, Truncated};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+use crate::corpus::Corpus;
 use crate::home::is_plain_name;
 use crate::{App, AppError, Overrides, Result, config};
 
 pub(crate) const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
+/// For SFT, DPO and KTO. Chosen, like `sft_weight`, on the held-out share of the tickets' training files.
+const OFFLINE_LR: f64 = 3e-4;
+const OFFLINE_BATCH: usize = 8;
 
 /// `docs/training.md` describes each of these.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -27,7 +31,10 @@ pub struct Settings {
     pub eval_data: Option<PathBuf>,
     pub no_eval: bool,
     pub strict: bool,
+    pub trim: bool,
     pub steps: usize,
+    /// On fixed data, it decides `steps`.
+    pub epochs: Option<usize>,
     pub group_size: usize,
     pub batch_size: Option<usize>,
     pub max_tokens: usize,
@@ -45,6 +52,8 @@ pub struct Settings {
     pub clip_high: f64,
     pub cispo_cap: f64,
     pub kl: f64,
+    pub beta: f64,
+    pub sft_weight: f64,
     pub truncated: Truncated,
     pub refill_rounds: usize,
     pub keep_equal_groups: bool,
@@ -74,7 +83,9 @@ impl Default for Settings {
             eval_data: None,
             no_eval: false,
             strict: false,
+            trim: false,
             steps: 100,
+            epochs: None,
             group_size: 8,
             batch_size: None,
             max_tokens: 256,
@@ -92,6 +103,8 @@ impl Default for Settings {
             clip_high: 0.28,
             cispo_cap: 5.0,
             kl: 0.0,
+            beta: 0.1,
+            sft_weight: 1.0,
             truncated: Truncated::Fail,
             refill_rounds: 10,
             keep_equal_groups: false,
@@ -121,6 +134,19 @@ impl App {
             _ => Ok(settings),
         }
     }
+
+    /// `steps` and `epochs` both say how long to train, so the stronger source of either wins.
+    pub(crate) fn offline_settings(&self, overrides: &Overrides) -> Result<Settings> {
+        let mut settings = Settings { epochs: Some(1), lr: OFFLINE_LR, ..Settings::default() };
+        for (changes, file) in self.layers(None, overrides)? {
+            let has = |key| changes.get(key).is_some_and(|value| !value.is_null());
+            if has("steps") {
+                settings.epochs = None;
+            }
+            settings = settings.with(changes, file.as_deref())?;
+        }
+        Ok(settings)
+    }
 }
 
 impl Settings {
@@ -140,11 +166,13 @@ impl Settings {
                 within(1e-3, HUGE),
                 "the rollouts of a group must differ, so it must be at least 0.001; try 1",
             ),
-            "group_size" | "batch_size" | "rank" => (within(1.0, 1e6), "it must be from 1 to 1000000"),
+            "group_size" | "batch_size" | "rank" | "epochs" => {
+                (within(1.0, 1e6), "it must be from 1 to 1000000")
+            }
             "steps" | "max_tokens" | "max_length" | "patience" | "checkpoint_every" => {
                 (within(1.0, HUGE), "it must be from 1 to 1000000000")
             }
-            "lr" | "alpha" | "cispo_cap" | "checkpoint_minutes" | "max_memory" => {
+            "lr" | "alpha" | "beta" | "cispo_cap" | "checkpoint_minutes" | "max_memory" => {
                 (number > 0.0, "it must be above 0")
             }
             "clip_low" => (within(0.0, 1.0), "it must be from 0 to 1"),
@@ -192,6 +220,18 @@ impl Settings {
             refill_rounds: self.refill_rounds,
             keep_equal_groups: self.keep_equal_groups,
             shuffle: !self.no_shuffle,
+        }
+    }
+
+    pub(crate) fn offline(&self, corpus: &Corpus) -> OfflineSettings {
+        OfflineSettings {
+            objective: corpus.objective,
+            seed: self.seed,
+            shuffle: !self.no_shuffle,
+            batch_size: self.batch_size.unwrap_or(OFFLINE_BATCH),
+            beta: self.beta as f32,
+            sft_weight: self.sft_weight as f32,
+            longest: corpus.longest,
         }
     }
 

@@ -1,6 +1,6 @@
 //! An environment, cut down to the items that a model can take.
 
-use clotho_core::BackendError;
+use clotho_core::{BackendError, TokenId};
 use clotho_envs::{Environment, Item, Loaded, Purpose, RewardError};
 
 use crate::models::Located;
@@ -68,11 +68,11 @@ impl App {
         Ok(Task { whole: env, training, held_out, longest, skipped: skipped.len() })
     }
 
-    fn report_skipped(&self, skipped: &[String], strict: bool) -> Result<()> {
+    pub(crate) fn report_skipped(&self, skipped: &[String], strict: bool) -> Result<()> {
         if skipped.is_empty() {
             return Ok(());
         }
-        let count = if skipped.len() == 1 { "1 row".to_owned() } else { format!("{} rows", skipped.len()) };
+        let count = count(skipped.len(), "row");
         let mut list = skipped[..skipped.len().min(MOST_NAMED)].join("\n  ");
         if skipped.len() > MOST_NAMED {
             list += &format!("\n  and {} more", skipped.len() - MOST_NAMED);
@@ -90,14 +90,8 @@ impl App {
 /// The tokens of an item's prompt and its longest reply, or why the model cannot take it.
 fn length(item: &Item, model: &Located, settings: &Settings) -> Result<usize, String> {
     let tokens = model.chat.prompt(&item.prompt).map_err(|error| error.to_string())?;
-    if let Some(id) = tokens.iter().find(|&&id| id as usize >= model.config.vocab) {
-        return Err(format!("the model has no token {id}; check that tokenizer.json is the model's own"));
-    }
-    let prompt = tokens.len();
-    let (limit, whose) = match settings.max_length {
-        Some(limit) if limit < model.config.context => (limit, "--max-length"),
-        _ => (model.config.context, "the model's context"),
-    };
+    check_tokens(&tokens, model)?;
+    let (prompt, (limit, whose)) = (tokens.len(), length_limit(model, settings));
     match settings.max_tokens {
         reply if prompt + reply <= limit => Ok(prompt + reply),
         reply => Err(format!(
@@ -105,6 +99,26 @@ fn length(item: &Item, model: &Located, settings: &Settings) -> Result<usize, St
              prompt or lower --max-tokens"
         )),
     }
+}
+
+pub(crate) fn check_tokens(tokens: &[TokenId], model: &Located) -> Result<(), String> {
+    match tokens.iter().find(|&&id| id as usize >= model.config.vocab) {
+        Some(id) => Err(format!("the model has no token {id}; check that tokenizer.json is the model's own")),
+        None => Ok(()),
+    }
+}
+
+/// The most tokens in a sequence, and the words for whose limit that is.
+pub(crate) fn length_limit(model: &Located, settings: &Settings) -> (usize, &'static str) {
+    match settings.max_length {
+        Some(limit) if limit < model.config.context => (limit, "--max-length"),
+        _ => (model.config.context, "the model's context"),
+    }
+}
+
+/// `1 row`, `2 rows`.
+pub(crate) fn count(n: usize, noun: &str) -> String {
+    format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
 }
 
 impl Environment for Task {

@@ -3,14 +3,13 @@
 
 use clotho_core::{Backend, BackendError, Datum, Weights};
 use clotho_engine::{AdapterConfig, Local};
-use clotho_envs::{Environment, Purpose, fingerprint};
-use clotho_train::{Ending, Grpo, Journal, Metrics, Progress, TrainError};
+use clotho_train::{Ending, Journal, Metrics, Objective, Progress, TrainError};
 use serde::Serialize;
 
-use crate::models::{Located, Work};
+use crate::course::{Course, Plan};
+use crate::models::Located;
 use crate::runs::{Record, Run};
 use crate::settings::Settings;
-use crate::task::Task;
 use crate::{App, AppError, Event, Example, Overrides, Result, RunDetail, Status};
 
 /// How far kernel paths may differ, in nats, on the log-probs of a model's signature.
@@ -30,25 +29,34 @@ pub struct Trained {
 /// What a run trains, and on what.
 pub(crate) struct Setup {
     pub model: Located,
-    pub task: Task,
+    pub course: Course,
     pub signature: Vec<f32>,
     backend: Local,
 }
 
 impl App {
     pub fn train_grpo(&self, env: &str, overrides: &Overrides) -> Result<Trained> {
-        let mut settings = self.settings(env, overrides)?;
+        self.train(Plan::Grpo { env }, self.settings(env, overrides)?, overrides)
+    }
+
+    /// Trains on the ratings in the store, or on the file that `data` names.
+    pub fn train_offline(&self, objective: Objective, overrides: &Overrides) -> Result<Trained> {
+        self.train(Plan::Offline { objective, as_of: None }, self.offline_settings(overrides)?, overrides)
+    }
+
+    fn train(&self, plan: Plan<'_>, mut settings: Settings, overrides: &Overrides) -> Result<Trained> {
         if let Some(name) = settings.name.as_ref().filter(|name| self.home.adapters().join(name).exists()) {
             return Err(AppError::Input(format!(
                 "an adapter called `{name}` already exists; choose another --name"
             )));
         }
-        let setup = self.set_up(env, &settings, || self.locate(&settings.model))?;
+        let setup = self.set_up(plan, &settings, || self.locate(&settings.model))?;
         if let Some((_, parent)) = &setup.model.adapter {
             self.inherit_shape(&mut settings, parent, overrides)?;
         }
-        let record = Record::new(env, settings, &setup)?;
-        self.carry_out(Run::create(&self.home, setup.task.name(), record)?, setup)
+        settings.steps = setup.course.steps(&settings);
+        let record = Record::new(plan, settings, &setup)?;
+        self.carry_out(Run::create(&self.home, &setup.course.name(), record)?, setup)
     }
 
     /// Continues from the last checkpoint: by default, of the newest run that was stopped.
@@ -66,10 +74,10 @@ impl App {
         }
         let record = &run.record;
         let settings = record.settings.clone().with(overrides.flags.clone(), None)?;
-        let mut setup = self.set_up(&record.env, &settings, || {
+        let mut setup = self.set_up(record.plan(), &settings, || {
             self.locate_exactly(&record.base(), record.parent.as_deref())
         })?;
-        if fingerprint(&setup.task) != record.fingerprint {
+        if setup.course.fingerprint() != record.fingerprint {
             return Err(AppError::Input(format!(
                 "the items of {} have changed since this run began; restore them, or start a new run",
                 record.env
@@ -96,19 +104,14 @@ impl App {
 
     fn set_up(
         &self,
-        env: &str,
+        plan: Plan<'_>,
         settings: &Settings,
         locate: impl FnOnce() -> Result<Located>,
     ) -> Result<Setup> {
-        let purpose = Purpose::Train { evaluate: !settings.no_eval };
-        let items = self.load_items(env, settings, purpose)?;
-        let model = locate()?;
-        let task = self.fit_items(items, &model, settings, purpose)?;
-        let sequences = task.held_out().len().max(settings.grpo().groups * settings.group_size);
-        let mut backend =
-            self.open_backend(&model, settings, Work { longest: task.longest, sequences, trains: true })?;
+        let (course, model) = self.course(plan, settings, locate)?;
+        let mut backend = self.open_backend(&model, settings, course.work(settings))?;
         let signature = signature(&mut backend, &model, &settings.model)?;
-        Ok(Setup { model, task, signature, backend })
+        Ok(Setup { model, course, signature, backend })
     }
 
     /// Training goes on with the parent's own matrices, so its rank and alpha stand.
@@ -161,24 +164,25 @@ impl App {
     fn train_and_score(
         &self,
         run: &mut Run,
-        Setup { model, task, backend, .. }: &mut Setup,
+        Setup { model, course, backend, .. }: &mut Setup,
     ) -> Result<[Vec<Example>; 2]> {
         let settings = run.record.settings.clone();
-        let score = |backend: &mut Local| self.score(backend, &model.chat, task, &settings);
+        let score = |backend: &mut Local| self.score_course(backend, &model.chat, course, &settings);
         let (progress, history) = run.rewind()?;
         let mut examples = [Vec::new(), Vec::new()];
-        if !settings.no_eval && run.record.before.is_none() {
-            let before;
-            (before, examples[0]) = score(backend)?;
+        if run.record.before.is_none()
+            && let Some((before, shown)) = score(backend)?
+        {
+            examples[0] = shown;
             run.update(|record| record.before = Some(before))?;
         }
 
         self.tell(Event::Training { run_id: &run.record.run_id, steps: settings.steps, history: &history });
-        let grpo = Grpo { env: task, chat: &model.chat, settings: settings.grpo() };
+        let method = course.method(&model.chat, &settings);
         let schedule = settings.schedule(self.interrupt.clone());
         match clotho_train::train(
             backend,
-            &grpo,
+            method.as_ref(),
             &schedule,
             progress,
             &mut Reporting { app: self, run, warned: false },
@@ -188,9 +192,8 @@ impl App {
             ending => run.record.mastered = ending == Ending::Mastered,
         }
 
-        if !settings.no_eval {
-            let after;
-            (after, examples[1]) = score(backend)?;
+        if let Some((after, shown)) = score(backend)? {
+            examples[1] = shown;
             self.warn_if_cut_off(&after, &settings);
             run.record.after = Some(after);
         }

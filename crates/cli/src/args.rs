@@ -56,6 +56,17 @@ pub enum TrainCommand {
     #[command(after_help = "Examples:\n  clotho train grpo tickets\n  \
             clotho train grpo questions.csv --reward exact --name my-adapter")]
     Grpo(Box<Grpo>),
+    /// Imitate good replies and corrections
+    #[command(after_help = "Examples:\n  clotho train sft --name my-adapter\n  \
+            clotho train sft --data chats.jsonl --epochs 2")]
+    Sft(Box<Offline>),
+    /// Learn from pairs: preferences, corrections, and good over bad replies to one prompt
+    #[command(after_help = "Examples:\n  clotho train dpo --model my-adapter\n  \
+            clotho train dpo --data pairs.jsonl")]
+    Dpo(Box<Contrast>),
+    /// Learn from replies that are simply rated good or bad
+    #[command(after_help = "Examples:\n  clotho train kto\n  clotho train kto --data rated.csv")]
+    Kto(Box<Contrast>),
 }
 
 #[derive(Subcommand)]
@@ -64,7 +75,7 @@ pub enum RunCommand {
     List,
     /// Show how far a run has come
     Status(RunId),
-    /// Show a run's scores, reward curve and metrics
+    /// Show a run's scores, curve and metrics
     Results(RunId),
     /// Continue a run from its last checkpoint; by default, the newest one that was stopped
     Resume {
@@ -92,6 +103,9 @@ pub enum AdapterCommand {
 #[derive(Args, Serialize)]
 #[command(allow_negative_numbers = true)]
 pub struct Eval {
+    /// `tickets`, `gsm8k`, or a file or hub dataset of prompts and answers
+    #[serde(skip)]
+    pub env: String,
     #[command(flatten)]
     #[serde(flatten)]
     pub task: Task,
@@ -106,16 +120,13 @@ pub struct Eval {
 /// What training and evaluation share.
 #[derive(Args, Serialize)]
 pub struct Task {
-    /// `tickets`, `gsm8k`, or a file or hub dataset of prompts and answers
-    #[serde(skip)]
-    pub env: String,
     /// A hub id, a folder or an adapter's name [default: HuggingFaceTB/SmolLM2-135M-Instruct]
     #[arg(long)]
     model: Option<String>,
     /// How a reply is compared with your answer: exact, contains or number
     #[arg(long, value_name = "RULE")]
     reward: Option<Rule>,
-    /// Held-out items, in place of the environment's
+    /// Held-out items, in place of the usual ones
     #[arg(long, value_name = "FILE", value_parser = utf8_path)]
     eval_data: Option<PathBuf>,
     /// The longest reply [default: 256, or the environment's]
@@ -140,19 +151,15 @@ pub struct Task {
 #[derive(Args, Serialize)]
 #[command(allow_negative_numbers = true)]
 pub struct Grpo {
+    /// `tickets`, `gsm8k`, or a file or hub dataset of prompts and answers
+    #[serde(skip)]
+    pub env: String,
     #[command(flatten)]
     #[serde(flatten)]
     pub task: Task,
-    /// The adapter's name [default: the run's id]
-    #[arg(long)]
-    name: Option<String>,
     /// Training items, in place of a bundled environment's
     #[arg(long, value_name = "FILE", value_parser = utf8_path)]
     data: Option<PathBuf>,
-    /// Do not score the model before and after
-    #[arg(long)]
-    #[serde(skip_serializing_if = "Not::not")]
-    no_eval: bool,
     /// Updates to make [default: 100, or the environment's]
     #[arg(long, value_name = "N")]
     steps: Option<usize>,
@@ -165,21 +172,99 @@ pub struct Grpo {
     /// The learning rate [default: 4e-5, or the environment's]
     #[arg(long, value_name = "X", value_parser = finite)]
     lr: Option<f64>,
-    /// The adapter's rank [default: 32]
-    #[arg(long, value_name = "N")]
-    rank: Option<usize>,
-    /// Steps between checkpoints [default: 25]
-    #[arg(long, value_name = "N")]
-    checkpoint_every: Option<usize>,
-    /// The most time between checkpoints [default: 5]
-    #[arg(long, value_name = "X", value_parser = finite)]
-    checkpoint_minutes: Option<f64>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    training: Training,
     #[command(flatten)]
     #[serde(flatten)]
     method: Method,
     #[command(flatten)]
     #[serde(flatten)]
     machine: Machine,
+}
+
+#[derive(Args, Serialize)]
+#[command(allow_negative_numbers = true)]
+pub struct Offline {
+    /// Any file that `import` reads [default: the ratings in the store]
+    #[arg(long, value_name = "FILE", value_parser = utf8_path)]
+    data: Option<PathBuf>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub task: Task,
+    /// Fit long turns by leaving out unused tool schemas, and then old tool output
+    #[arg(long)]
+    #[serde(skip_serializing_if = "Not::not")]
+    trim: bool,
+    /// Passes over the data [default: 1]
+    #[arg(long, value_name = "N")]
+    epochs: Option<usize>,
+    /// Updates to make, in place of --epochs
+    #[arg(long, value_name = "N", conflicts_with = "epochs")]
+    steps: Option<usize>,
+    /// Examples or pairs in a step [default: 8]
+    #[arg(long, value_name = "N")]
+    batch_size: Option<usize>,
+    /// The learning rate [default: 3e-4]
+    #[arg(long, value_name = "X", value_parser = finite)]
+    lr: Option<f64>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    training: Training,
+    #[command(flatten)]
+    #[serde(flatten)]
+    machine: Machine,
+}
+
+// DPO and KTO.
+#[derive(Args, Serialize)]
+pub struct Contrast {
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub offline: Offline,
+    /// Higher keeps the model nearer to where it started [default: 0.1]
+    #[arg(long, value_name = "X", value_parser = finite, help_heading = "Method")]
+    beta: Option<f64>,
+    /// How much good replies are also imitated; 0 gives the plain loss [default: 1]
+    #[arg(long, value_name = "X", value_parser = finite, help_heading = "Method")]
+    sft_weight: Option<f64>,
+}
+
+// What every method shares.
+#[derive(Args, Serialize)]
+struct Training {
+    /// The adapter's name [default: the run's id]
+    #[arg(long)]
+    name: Option<String>,
+    /// Do not score the model before and after
+    #[arg(long)]
+    #[serde(skip_serializing_if = "Not::not")]
+    no_eval: bool,
+    /// The temperature of the scores before and after [default: 0, greedy]
+    #[arg(long, value_name = "T", value_parser = finite)]
+    eval_temperature: Option<f64>,
+    /// Take items in the order given
+    #[arg(long)]
+    #[serde(skip_serializing_if = "Not::not")]
+    no_shuffle: bool,
+    /// The adapter's rank [default: 32]
+    #[arg(long, value_name = "N")]
+    rank: Option<usize>,
+    /// The adapter is scaled by alpha / rank [default: 32]
+    #[arg(long, value_name = "X", value_parser = finite)]
+    alpha: Option<f64>,
+    /// AdamW's decay [default: 0]
+    #[arg(long, value_name = "X", value_parser = finite)]
+    weight_decay: Option<f64>,
+    /// Clip the gradient to this norm, or 0 for no clipping [default: 1]
+    #[arg(long, value_name = "X", value_parser = finite)]
+    max_grad_norm: Option<f64>,
+    /// Steps between checkpoints [default: 25]
+    #[arg(long, value_name = "N")]
+    checkpoint_every: Option<usize>,
+    /// The most time between checkpoints [default: 5]
+    #[arg(long, value_name = "X", value_parser = finite)]
+    checkpoint_minutes: Option<f64>,
 }
 
 #[derive(Args, Serialize)]
@@ -203,9 +288,6 @@ struct Method {
     /// The temperature of training rollouts [default: 1]
     #[arg(long, value_name = "T", value_parser = finite)]
     temperature: Option<f64>,
-    /// The temperature of the scores before and after [default: 0, greedy]
-    #[arg(long, value_name = "T", value_parser = finite)]
-    eval_temperature: Option<f64>,
     /// What a cut-off reply earns: fail, mask, penalty or score [default: fail]
     #[arg(long, value_name = "RULE")]
     truncated: Option<String>,
@@ -216,22 +298,9 @@ struct Method {
     #[arg(long)]
     #[serde(skip_serializing_if = "Not::not")]
     keep_equal_groups: bool,
-    /// Take items in the order given
-    #[arg(long)]
-    #[serde(skip_serializing_if = "Not::not")]
-    no_shuffle: bool,
     /// End after this many steps in a row with nothing to learn [default: 3]
     #[arg(long, value_name = "N")]
     patience: Option<usize>,
-    /// The adapter is scaled by alpha / rank [default: 32]
-    #[arg(long, value_name = "X", value_parser = finite)]
-    alpha: Option<f64>,
-    /// AdamW's decay [default: 0]
-    #[arg(long, value_name = "X", value_parser = finite)]
-    weight_decay: Option<f64>,
-    /// Clip the gradient to this norm, or 0 for no clipping [default: 1]
-    #[arg(long, value_name = "X", value_parser = finite)]
-    max_grad_norm: Option<f64>,
 }
 
 #[derive(Args, Serialize)]

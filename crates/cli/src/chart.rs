@@ -1,16 +1,27 @@
-//! The reward curve, in block characters.
+//! A run's curve, in block characters.
+
+use clotho_app::Metrics;
 
 const HEIGHT: usize = 5;
 const WIDTH: usize = 60;
 const EIGHTHS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
+/// The reward, or on fixed data the loss.
+pub fn curve(steps: &[Metrics]) -> String {
+    if steps.iter().any(|step| step.epoch.is_some()) {
+        draw("loss", &Vec::from_iter(steps.iter().map(|step| step.loss)))
+    } else {
+        draw("reward", &Vec::from_iter(steps.iter().map(|step| step.reward)))
+    }
+}
+
 /// A column for each step, or for each few in a long run. The scale covers at least 0 to 1.
-pub fn curve(rewards: &[Option<f64>]) -> String {
+fn draw(name: &str, values: &[Option<f64>]) -> String {
     let mean = |steps: &[Option<f64>]| {
         let count = steps.iter().flatten().count();
         (count > 0).then(|| steps.iter().flatten().sum::<f64>() / count as f64)
     };
-    let columns = Vec::from_iter(rewards.chunks(rewards.len().div_ceil(WIDTH).max(1)).map(mean));
+    let columns = Vec::from_iter(values.chunks(values.len().div_ceil(WIDTH).max(1)).map(mean));
     let (low, high) =
         columns.iter().flatten().fold((0.0, 1.0), |(low, high), &value| (value.min(low), value.max(high)));
     let eighths = |value: f64| ((value - low) / (high - low) * (8 * HEIGHT) as f64).round() as usize;
@@ -18,7 +29,7 @@ pub fn curve(rewards: &[Option<f64>]) -> String {
         let label = match row {
             0 => format!("{low:.2}"),
             _ if row == HEIGHT - 1 => format!("{high:.2}"),
-            _ if row == HEIGHT / 2 => "reward".to_owned(),
+            _ if row == HEIGHT / 2 => name.to_owned(),
             _ => String::new(),
         };
         let cells =
@@ -34,14 +45,16 @@ mod tests {
 
     #[test]
     fn a_column_is_as_tall_as_its_reward_and_a_missing_one_is_blank() {
-        let drawn = curve(&[Some(0.1), None, Some(0.5), Some(1.0)]);
+        let drawn = draw("reward", &[Some(0.1), None, Some(0.5), Some(1.0)]);
         assert_eq!(drawn, "  1.00 │   █\n       │   █\nreward │  ▄█\n       │  ██\n  0.00 │▄ ██\n");
     }
 
     #[test]
     fn a_long_run_fits_the_width() {
         assert!(
-            curve(&[Some(1.0); 2500]).lines().all(|line| (WIDTH..=WIDTH + 8).contains(&line.chars().count()))
+            draw("loss", &[Some(1.0); 2500])
+                .lines()
+                .all(|line| (WIDTH..=WIDTH + 8).contains(&line.chars().count()))
         );
     }
 }

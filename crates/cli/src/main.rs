@@ -17,7 +17,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use clap::Parser;
-use clotho_app::{App, AppError, Finding, Interrupt};
+use clotho_app::{App, AppError, Finding, Interrupt, Objective};
 use console::style;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -75,10 +75,21 @@ fn execute(cli: Cli) -> Output {
 fn run(Cli { command, json }: Cli, app: &Arc<App>) -> Result<Output, AppError> {
     Ok(match command {
         Command::Train(TrainCommand::Grpo(args)) => {
-            output(&app.train_grpo(&args.task.env, &args::overrides(&args, &args.task))?, report::trained)
+            output(&app.train_grpo(&args.env, &args::overrides(&args, &args.task))?, report::trained)
+        }
+        Command::Train(TrainCommand::Sft(args)) => {
+            output(&app.train_offline(Objective::Sft, &args::overrides(&args, &args.task))?, report::trained)
+        }
+        Command::Train(TrainCommand::Dpo(args)) => {
+            let overrides = args::overrides(&args, &args.offline.task);
+            output(&app.train_offline(Objective::Dpo, &overrides)?, report::trained)
+        }
+        Command::Train(TrainCommand::Kto(args)) => {
+            let overrides = args::overrides(&args, &args.offline.task);
+            output(&app.train_offline(Objective::Kto, &overrides)?, report::trained)
         }
         Command::Eval(args) => {
-            output(&app.evaluate(&args.task.env, &args::overrides(&args, &args.task))?, report::evaluation)
+            output(&app.evaluate(&args.env, &args::overrides(&args, &args.task))?, report::evaluation)
         }
         Command::Run(RunCommand::List) => output(app.runs()?.as_slice(), report::runs),
         Command::Run(RunCommand::Status(run)) => {

@@ -21,7 +21,7 @@ pub struct Progress(Mutex<State>);
 #[derive(Default)]
 struct State {
     bar: Option<ProgressBar>,
-    rewards: Vec<Option<f64>>,
+    steps: Vec<Metrics>,
 }
 
 /// Writes a line to stderr. If nobody is listening any more, the work goes on.
@@ -64,7 +64,7 @@ impl Progress {
             Event::Training { run_id, steps, history } => {
                 state.clear();
                 say(format!("Run {run_id}: {steps} steps. Ctrl-C stops it with a checkpoint."));
-                state.rewards = history.iter().map(|metrics| metrics.reward).collect();
+                state.steps = history.to_vec();
                 state.advance("Training", TRAINING, history.len() as u64, steps as u64);
             }
             Event::Stepped(metrics) => state.step(metrics),
@@ -105,7 +105,7 @@ impl State {
     }
 
     fn step(&mut self, metrics: &Metrics) {
-        self.rewards.push(metrics.reward);
+        self.steps.push(metrics.clone());
         let Some(bar) = &self.bar else { return };
         if bar.is_hidden() {
             return say(format!(
@@ -115,7 +115,7 @@ impl State {
                 report::step(metrics)
             ));
         }
-        bar.set_message(format!("{}{}", chart::curve(&self.rewards), report::step(metrics)));
+        bar.set_message(format!("{}{}", chart::curve(&self.steps), report::step(metrics)));
         bar.set_position(metrics.step as u64);
     }
 

@@ -23,7 +23,7 @@ pub fn evaluation(evaluation: &Evaluation) -> String {
 }
 
 pub fn results(RunDetail { run, metrics, .. }: &RunDetail) -> String {
-    let curve = chart::curve(&Vec::from_iter(metrics.iter().map(|metrics| metrics.reward)));
+    let curve = chart::curve(metrics);
     let pace = run
         .step_s
         .map(|step_s| format!("{:.0} s, {step_s:.2} s a step, {} MB at most", run.train_s, run.peak_mb));
@@ -102,6 +102,16 @@ pub fn adapter(adapter: &AdapterInfo) -> String {
                 format!("{} steps of {} on {}, seed {}", it.steps, it.method, it.env, it.config.seed)
             }),
         ),
+        (
+            "learned from",
+            origin.map(|it| &it.learned_from).filter(|it| !it.trajectories.is_empty()).map(|it| {
+                format!(
+                    "{} in {}",
+                    count(it.ratings.len(), "rating"),
+                    count(it.trajectories.len(), "trajectory")
+                )
+            }),
+        ),
         ("run", origin.map(|it| it.run_id.clone())),
         ("before", origin.and_then(|it| it.before.as_ref()).map(score)),
         ("after", origin.and_then(|it| it.after.as_ref()).map(score)),
@@ -122,7 +132,7 @@ pub fn checks(checks: &[Check]) -> String {
 }
 
 pub fn score(score: &Score) -> String {
-    let Score { n, reward, success, low, high, truncated, unscored } = *score;
+    let Score { n, reward, success, low, high, truncated, unscored, nll } = *score;
     let [success, low, high] = [success, low, high].map(|share| share * 100.0);
     let mut text =
         format!("{success:.1}% success (95%: {low:.1} to {high:.1}), reward {reward:.2}, on {n} items");
@@ -131,14 +141,18 @@ pub fn score(score: &Score) -> String {
             text += &format!(", {count} {what}");
         }
     }
-    text
+    text + &nll.map(|nll| format!("; the good replies cost {nll:.2} nats a token")).unwrap_or_default()
 }
 
 pub fn step(metrics: &Metrics) -> String {
+    let pace = metrics.tokens_per_second;
+    if let (Some(loss), Some(epoch)) = (metrics.loss, metrics.epoch) {
+        let ranked = metrics.accuracy.map(|share| format!("{:.0}% ranked right, ", share * 100.0));
+        return format!("loss {loss:.3}, {}epoch {epoch:.2}, {pace:.0} tokens/s", ranked.unwrap_or_default());
+    }
     let reward = metrics.reward.map_or("none".to_owned(), |reward| format!("{reward:.2}"));
     let [truncated, dropped] =
         [metrics.truncated, metrics.dropped].map(|share| share.unwrap_or_default() * 100.0);
-    let pace = metrics.tokens_per_second;
     format!("reward {reward}, {truncated:.0}% cut off, {dropped:.0}% of groups dropped, {pace:.0} tokens/s")
 }
 

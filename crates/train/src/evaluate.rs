@@ -1,11 +1,13 @@
 //! Scores a policy on held-out items, with the runner that training uses.
 
-use clotho_core::{Policy, Rng};
-use clotho_envs::{Attempt, Environment, Limits, Rollout, roll_out};
+use clotho_chat::{Chat, Prompt};
+use clotho_core::{Backend, Datum, Policy, Rng, SampleRequest, TokenId, Weights};
+use clotho_envs::{Attempt, Environment, Limits, Rollout, Rule, roll_out};
 use serde::{Deserialize, Serialize};
 
+use crate::TrainError;
+use crate::group::failing_if_cut_off;
 use crate::metrics::mean;
-use crate::{TrainError, Truncated};
 
 /// Items between two reports of progress.
 const CHUNK: usize = 128;
@@ -24,6 +26,20 @@ pub struct Score {
     pub truncated: usize,
     /// Items whose reward could not be computed. They are not among the `n`.
     pub unscored: usize,
+    /// The mean negative log-prob of the tokens of known good replies, where there are any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub nll: Option<f64>,
+}
+
+/// A held-out context, tools included, with a reply that is known to be good.
+pub struct Question {
+    /// The last message of the context.
+    pub asked: String,
+    pub prompt: Prompt,
+    pub reply: Vec<TokenId>,
+    /// That reply as text, without its thinking.
+    pub answer: String,
+    pub max_tokens: usize,
 }
 
 /// The score, and a rollout for each held-out item. `progress` is told how many are done.
@@ -34,15 +50,53 @@ pub fn evaluate(
     seed: u64,
     progress: impl Fn(usize),
 ) -> Result<(Score, Vec<Rollout>), TrainError> {
-    let attempt = |(index, item)| Attempt { item, seed: Rng::at(&[seed, 0, index as u64, 0]).next_u64() };
+    let attempt = |(index, item)| Attempt { item, seed: seed_of(seed, index) };
     let attempts = Vec::from_iter(env.held_out().iter().enumerate().map(attempt));
     let mut rollouts = Vec::with_capacity(attempts.len());
     for chunk in attempts.chunks(CHUNK) {
         progress(rollouts.len());
         rollouts.extend(roll_out(policy, env, chunk, limits)?);
     }
+    Ok((summarise(&rollouts)?, rollouts))
+}
+
+/// As [`evaluate`], with `rule` comparing each reply with the known one. Free text seldom matches
+/// word for word, so the score also says how likely the known replies are.
+pub fn examine(
+    (backend, chat): (&mut dyn Backend, &Chat),
+    questions: &[Question],
+    rule: Rule,
+    (temperature, seed): (f32, u64),
+    progress: impl Fn(usize),
+) -> Result<(Score, Vec<Rollout>), TrainError> {
+    let (mut rollouts, mut logprobs) = (Vec::with_capacity(questions.len()), Vec::new());
+    for chunk in questions.chunks(CHUNK) {
+        progress(rollouts.len());
+        let known = chunk.iter().map(|it| Datum::new(&it.prompt.tokens, it.reply.iter().copied(), 1.0));
+        logprobs.extend(backend.score(&Vec::from_iter(known), Weights::Current)?.concat());
+        let requests = chunk.iter().zip(rollouts.len()..).map(|(question, index)| SampleRequest {
+            prompt: question.prompt.tokens.clone(),
+            max_tokens: question.max_tokens,
+            temperature,
+            stop_tokens: chat.stop_tokens().to_vec(),
+            seed: seed_of(seed, index),
+        });
+        for (question, sample) in chunk.iter().zip(backend.sample(&Vec::from_iter(requests))?) {
+            let reply = chat.read(question.prompt.clone(), sample)?;
+            rollouts.push(Rollout { reward: rule.reward(&question.answer, &reply.text), reply });
+        }
+    }
+    let nll = mean(logprobs.into_iter().map(|logprob| -logprob));
+    Ok((Score { nll, ..summarise(&rollouts)? }, rollouts))
+}
+
+fn seed_of(seed: u64, item: usize) -> u64 {
+    Rng::at(&[seed, 0, item as u64, 0]).next_u64()
+}
+
+fn summarise(rollouts: &[Rollout]) -> Result<Score, TrainError> {
     let scored = Vec::from_iter(rollouts.iter().filter(|rollout| rollout.reward.is_ok()));
-    let reward = mean(scored.iter().filter_map(|rollout| Truncated::Fail.reward(rollout, limits.max_tokens)));
+    let reward = mean(scored.iter().filter_map(|rollout| failing_if_cut_off(rollout)));
     let (Some(reward), Some(success)) = (reward, mean(scored.iter().map(|rollout| rollout.is_success())))
     else {
         let failure = rollouts.iter().find_map(|rollout| rollout.reward.as_ref().err());
@@ -52,7 +106,7 @@ pub fn evaluate(
     };
     let (n, (low, high)) = (scored.len(), wilson(success, scored.len()));
     let truncated = scored.iter().filter(|rollout| rollout.is_truncated()).count();
-    Ok((Score { n, reward, success, low, high, truncated, unscored: rollouts.len() - n }, rollouts))
+    Ok(Score { n, reward, success, low, high, truncated, unscored: rollouts.len() - n, nll: None })
 }
 
 /// Wilson's 95% interval, which stays honest near 0 and 1.

@@ -28,7 +28,7 @@ impl Truncated {
     /// `None` if the rollout has no usable reward.
     pub(crate) fn reward(self, rollout: &Rollout, max_tokens: usize) -> Option<f32> {
         let earned = *rollout.reward.as_ref().ok()?;
-        let failed = if rollout.is_truncated() { earned.min(0.0) } else { earned };
+        let failed = failing_if_cut_off(rollout)?;
         match self {
             Self::Fail => Some(failed),
             Self::Mask => (!rollout.is_truncated()).then_some(earned),
@@ -61,6 +61,11 @@ impl Group {
         let weighed = self.rollouts.iter().zip(advantages(&self.rewards));
         weighed.filter_map(|(rollout, advantage)| Some((rollout, advantage?)))
     }
+}
+
+pub(crate) fn failing_if_cut_off(rollout: &Rollout) -> Option<f32> {
+    let earned = *rollout.reward.as_ref().ok()?;
+    Some(if rollout.is_truncated() { earned.min(0.0) } else { earned })
 }
 
 pub(crate) fn sampled_tokens(rollout: &Rollout) -> usize {

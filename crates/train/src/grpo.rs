@@ -9,7 +9,8 @@ use clotho_core::{Backend, Datum, Loss, LossOutput, Rng, Weights};
 use clotho_envs::{Attempt, Environment, Item, Limits, roll_out};
 
 use crate::group::Group;
-use crate::{PolicyLoss, TrainError, Truncated};
+use crate::train::order;
+use crate::{Ending, Method, Metrics, PolicyLoss, Progress, Taught, TrainError, Truncated};
 
 #[derive(Clone, Copy, Debug)]
 pub struct GrpoSettings {
@@ -48,14 +49,28 @@ pub(crate) struct Weighed {
     pub sampled: Vec<f32>,
 }
 
+impl Method for Grpo<'_> {
+    /// Sample, score, weigh.
+    fn teach(&self, backend: &mut dyn Backend, progress: &mut Progress) -> Result<Taught, TrainError> {
+        let groups = self.gather(backend, progress.step, progress.drawn)?;
+        let mut metrics = Metrics::of_sampling(&groups);
+        let lesson = self.lesson(backend, &groups)?;
+        if !lesson.data.is_empty() {
+            metrics.add_update(&lesson, &backend.forward_backward(&lesson.data, &lesson)?);
+        }
+        progress.drawn += groups.len();
+        progress.stall.observe(&groups, &self.settings);
+        Ok(Taught { data: lesson.data, metrics })
+    }
+
+    fn verdict(&self, progress: &Progress) -> Result<Ending, TrainError> {
+        progress.stall.verdict(self.settings.limits.max_tokens)
+    }
+}
+
 impl Grpo<'_> {
     /// Every group that this step samples, dropped ones included. `drawn` items came before them.
-    pub(crate) fn gather(
-        &self,
-        backend: &mut dyn Backend,
-        step: usize,
-        drawn: usize,
-    ) -> Result<Vec<Group>, TrainError> {
+    fn gather(&self, backend: &mut dyn Backend, step: usize, drawn: usize) -> Result<Vec<Group>, TrainError> {
         let settings = &self.settings;
         let mut policy = ChatPolicy::new(self.chat, backend);
         let mut groups = Vec::<Group>::new();
@@ -79,7 +94,7 @@ impl Grpo<'_> {
         Ok(groups)
     }
 
-    pub(crate) fn lesson(&self, backend: &mut dyn Backend, groups: &[Group]) -> Result<Lesson, TrainError> {
+    fn lesson(&self, backend: &mut dyn Backend, groups: &[Group]) -> Result<Lesson, TrainError> {
         let GrpoSettings { limits, loss, .. } = self.settings;
         let advantaged = groups.iter().filter(|group| group.is_kept).flat_map(Group::advantages);
         let traced =
@@ -98,14 +113,11 @@ impl Grpo<'_> {
         Ok(Lesson { data, weighed, reference, loss })
     }
 
-    /// The `draw`-th item of a run. Each epoch has its own order.
+    /// The `draw`-th item of a run.
     fn item(&self, draw: usize) -> &Item {
         let items = self.env.training();
-        let mut order = Vec::from_iter(0..items.len());
-        if self.settings.shuffle {
-            Rng::at(&[self.settings.seed, (draw / items.len()) as u64]).shuffle(&mut order);
-        }
-        &items[order[draw % items.len()]]
+        let seed = self.settings.shuffle.then_some(self.settings.seed);
+        &items[order(items.len(), draw / items.len(), seed)[draw % items.len()]]
     }
 }
 

@@ -20,6 +20,20 @@ pub struct Metrics {
     pub reward: Option<f64>,
     #[serde(rename = "reward/success")]
     pub success: Option<f64>,
+    #[serde(rename = "reward/good")]
+    pub good_reward: Option<f64>,
+    #[serde(rename = "reward/bad")]
+    pub bad_reward: Option<f64>,
+    #[serde(rename = "reward/accuracy")]
+    pub accuracy: Option<f64>,
+    #[serde(rename = "reward/baseline")]
+    pub baseline: Option<f64>,
+    #[serde(rename = "train/epoch")]
+    pub epoch: Option<f64>,
+    #[serde(rename = "train/nll")]
+    pub nll: Option<f64>,
+    #[serde(rename = "train/preference_loss")]
+    pub preference_loss: Option<f64>,
     #[serde(rename = "train/loss")]
     pub loss: Option<f64>,
     #[serde(rename = "train/learning_rate")]
@@ -62,11 +76,9 @@ pub struct Metrics {
 
 impl Metrics {
     /// Covers dropped groups too: without them, the reward would hide what the model has mastered.
-    pub(crate) fn of_sampling(step: usize, groups: &[Group], learning_rate: f32) -> Self {
+    pub(crate) fn of_sampling(groups: &[Group]) -> Self {
         let rollouts = || groups.iter().flat_map(|group| &group.rollouts);
         Self {
-            step,
-            learning_rate,
             reward: mean(groups.iter().flat_map(|group| group.rewards.iter().flatten().copied())),
             success: mean(rollouts().filter(|rollout| rollout.reward.is_ok()).map(Rollout::is_success)),
             truncated: mean(rollouts().map(Rollout::is_truncated)),
@@ -77,14 +89,12 @@ impl Metrics {
         }
     }
 
-    pub(crate) fn add_update(&mut self, lesson: &Lesson, scored: &[Scored], gradient_norm: f32) {
+    pub(crate) fn add_update(&mut self, lesson: &Lesson, scored: &[Scored]) {
         let trained = || scored.iter().flat_map(|scored| scored.logprobs.iter().copied());
         let sampled = || lesson.weighed.iter().flat_map(|weighed| weighed.sampled.iter().copied());
         let gaps = || sampled().zip(trained()).map(|(sampled, trained)| sampled - trained);
         let advantages = || lesson.weighed.iter().map(|weighed| f64::from(weighed.advantage));
-        self.loss = Some(scored.iter().map(|scored| f64::from(scored.loss)).sum());
-        self.gradient_norm = Some(gradient_norm);
-        self.entropy = mean(scored.iter().flat_map(|scored| scored.entropies.iter().copied()));
+        self.add_pass(scored);
         self.kl = mean(
             trained().zip(lesson.reference.iter().flatten().flatten()).map(|(own, &start)| kl(own, start).0),
         );
@@ -98,12 +108,18 @@ impl Metrics {
             .advantage
             .and_then(|centre| mean(advantages().map(|value| (value - centre).powi(2))))
             .map(f64::sqrt);
-        self.trained_tokens = trained().count();
+    }
+
+    pub(crate) fn add_pass(&mut self, scored: &[Scored]) {
+        self.loss = Some(scored.iter().map(|scored| f64::from(scored.loss)).sum());
+        self.entropy = mean(scored.iter().flat_map(|scored| scored.entropies.iter().copied()));
+        self.trained_tokens = scored.iter().map(|scored| scored.logprobs.len()).sum();
     }
 
     pub(crate) fn add_time(&mut self, elapsed: Duration) {
         self.seconds = elapsed.as_secs_f64();
-        self.tokens_per_second = self.sampled_tokens as f64 / self.seconds.max(f64::EPSILON);
+        let tokens = self.sampled_tokens.max(self.trained_tokens);
+        self.tokens_per_second = tokens as f64 / self.seconds.max(f64::EPSILON);
     }
 }
 

@@ -5,11 +5,28 @@
 
 use std::time::{Duration, Instant};
 
-use clotho_core::{Adam, Backend, BackendError, Datum, Interrupt, Weights};
+use clotho_core::{Adam, Backend, BackendError, Datum, Interrupt, Rng, Weights};
 use serde::{Deserialize, Serialize};
 
 use crate::stall::Stall;
-use crate::{Grpo, Metrics, TrainError};
+use crate::{Metrics, TrainError};
+
+/// What differs between ways of training: where a step's data comes from, and its loss.
+pub trait Method {
+    /// Leaves the gradient of step `progress.step` in the backend, and notes what that step drew.
+    fn teach(&self, backend: &mut dyn Backend, progress: &mut Progress) -> Result<Taught, TrainError>;
+
+    /// What it means that the latest steps taught nothing. Fixed data never comes to that.
+    fn verdict(&self, _: &Progress) -> Result<Ending, TrainError> {
+        Ok(Ending::Finished)
+    }
+}
+
+pub struct Taught {
+    /// Empty if there was nothing to learn from, and so no gradient.
+    pub data: Vec<Datum>,
+    pub metrics: Metrics,
+}
 
 #[derive(Clone, Debug)]
 pub struct Schedule {
@@ -28,8 +45,8 @@ pub struct Progress {
     /// Steps completed.
     pub step: usize,
     /// Items taken from the endless sequence of epochs.
-    drawn: usize,
-    stall: Stall,
+    pub(crate) drawn: usize,
+    pub(crate) stall: Stall,
 }
 
 /// Where a run is written down.
@@ -51,14 +68,14 @@ pub enum Ending {
 /// Trains on from `progress`. Unless it fails, the last checkpoint holds the final weights.
 pub fn train(
     backend: &mut dyn Backend,
-    grpo: &Grpo<'_>,
+    method: &dyn Method,
     schedule: &Schedule,
     progress: Progress,
     journal: &mut dyn Journal,
 ) -> Result<Ending, TrainError> {
     let saved = (progress.step, Instant::now());
     let mut training =
-        Loop { backend, grpo, schedule, journal, progress, saved, latest: Vec::new(), attempting: 0 };
+        Loop { backend, method, schedule, journal, progress, saved, latest: Vec::new(), attempting: 0 };
     training.run().map_err(|error| match error {
         TrainError::Backend(BackendError::NotFinite(what)) => {
             TrainError::Diverged { what, step: training.attempting }
@@ -67,9 +84,18 @@ pub fn train(
     })
 }
 
+/// The order in which an epoch takes `count` items: its own if there is a seed, and else as given.
+pub(crate) fn order(count: usize, epoch: usize, seed: Option<u64>) -> Vec<usize> {
+    let mut order = Vec::from_iter(0..count);
+    if let Some(seed) = seed {
+        Rng::at(&[seed, epoch as u64]).shuffle(&mut order);
+    }
+    order
+}
+
 struct Loop<'a> {
     backend: &'a mut dyn Backend,
-    grpo: &'a Grpo<'a>,
+    method: &'a dyn Method,
     schedule: &'a Schedule,
     journal: &'a mut dyn Journal,
     progress: Progress,
@@ -99,41 +125,32 @@ impl Loop<'_> {
         let Progress { step, stall, .. } = &self.progress;
         // A run shorter than its patience must not pass for a success if it never learned.
         let is_stalled = stall.streak.steps >= schedule.patience.min(*step).max(1);
-        let ending = if is_stalled {
-            stall.verdict(self.grpo.settings.limits.max_tokens)
-        } else {
-            Ok(Ending::Finished)
-        };
+        let ending = if is_stalled { self.method.verdict(&self.progress) } else { Ok(Ending::Finished) };
         if ending.is_ok() || stall.has_taught {
             self.checkpoint()?;
         }
         ending
     }
 
-    /// Sample, score, weigh, step. `progress` moves only once all of it has happened.
+    /// Teach, step, record. `progress` moves only once all of it has happened.
     fn step(&mut self) -> Result<(), TrainError> {
         if self.schedule.interrupt.is_raised() {
             return Err(BackendError::Interrupted.into());
         }
         let (step, started) = (self.progress.step + 1, Instant::now());
         self.attempting = step;
-        let groups = self.grpo.gather(self.backend, step, self.progress.drawn)?;
-        let mut metrics = Metrics::of_sampling(step, &groups, self.schedule.adam.learning_rate);
-
-        let lesson = self.grpo.lesson(self.backend, &groups)?;
-        if !lesson.data.is_empty() {
-            let scored = self.backend.forward_backward(&lesson.data, &lesson)?;
-            if !scored.iter().all(|scored| scored.loss.is_finite()) {
+        let mut progress = Progress { step, ..self.progress.clone() };
+        let Taught { data, mut metrics } = self.method.teach(self.backend, &mut progress)?;
+        if !data.is_empty() {
+            if !metrics.loss.is_some_and(f64::is_finite) {
                 return Err(BackendError::NotFinite("the loss").into());
             }
-            let gradient_norm = self.backend.step(&self.schedule.adam)?;
-            metrics.add_update(&lesson, &scored, gradient_norm);
-            self.latest = lesson.data;
+            metrics.gradient_norm = Some(self.backend.step(&self.schedule.adam)?);
+            self.latest = data;
         }
 
-        self.progress.step = step;
-        self.progress.drawn += groups.len();
-        self.progress.stall.observe(&groups, &self.grpo.settings);
+        self.progress = progress;
+        (metrics.step, metrics.learning_rate) = (step, self.schedule.adam.learning_rate);
         metrics.add_time(started.elapsed());
         self.journal.record(&metrics)
     }

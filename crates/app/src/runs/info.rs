@@ -11,7 +11,7 @@ use super::{LOCK, METRICS, RECORD, Record, Status};
 use crate::files::{folders, read_record};
 use crate::home::{Home, is_plain_name};
 use crate::settings::Settings;
-use crate::{App, AppError, Result};
+use crate::{App, AppError, Census, Result};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct RunInfo {
@@ -31,6 +31,8 @@ pub struct RunInfo {
     pub adapter_path: Option<PathBuf>,
     pub mastered: bool,
     pub skipped: usize,
+    /// Absent for GRPO.
+    pub data: Option<Census>,
     pub train_s: f64,
     pub step_s: Option<f64>,
     pub peak_mb: u64,
@@ -125,6 +127,7 @@ impl RunInfo {
             adapter,
             mastered: record.mastered,
             skipped: record.skipped,
+            data: record.data,
             train_s: seconds.iter().fold(0.0, |total, step| total + step),
             step_s: (!seconds.is_empty()).then(median),
             peak_mb: record.peak_mb,

@@ -1,11 +1,12 @@
 use std::path::{Path, PathBuf};
 
 use clotho_engine::BaseModel;
-use clotho_envs::fingerprint;
 use clotho_train::Score;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::corpus::{Census, Lineage, STORE};
+use crate::course::{Course, Plan};
 use crate::settings::Settings;
 use crate::training::Setup;
 use crate::{AppError, Result};
@@ -22,6 +23,11 @@ pub(crate) struct Record {
     /// The starting model's log-probs of a few tokens, to notice when it changes.
     pub signature: Vec<f32>,
     pub skipped: usize,
+    /// These three are for runs on fixed data. `as_of` is when its latest rating was given.
+    pub data: Option<Census>,
+    pub as_of: Option<Timestamp>,
+    #[serde(default)]
+    pub lineage: Lineage,
     pub base_model: String,
     pub base_revision: Option<String>,
     /// The adapter that the run started from.
@@ -52,23 +58,39 @@ pub enum Status {
 impl Record {
     /// The run's id and its adapter's name are left for [`super::Run::create`] to choose.
     pub fn new(
-        env: &str,
+        plan: Plan<'_>,
         mut settings: Settings,
-        Setup { model, task, signature, .. }: &Setup,
+        Setup { model, course, signature, .. }: &Setup,
     ) -> Result<Self> {
         let absolute = |path: &Path| std::path::absolute(path).map_err(AppError::io(path));
         for path in [&mut settings.data, &mut settings.eval_data].into_iter().flatten() {
             *path = absolute(path)?;
         }
-        let is_file = settings.reward.is_some() && Path::new(env).exists();
+        let (method, env) = match (plan, &settings.data) {
+            (Plan::Grpo { env }, _) if settings.reward.is_some() && Path::new(env).exists() => {
+                ("grpo".into(), absolute(Path::new(env))?.display().to_string())
+            }
+            (Plan::Grpo { env }, _) => ("grpo".into(), env.to_owned()),
+            (Plan::Offline { objective, .. }, Some(file)) => {
+                (objective.to_string(), file.display().to_string())
+            }
+            (Plan::Offline { objective, .. }, None) => (objective.to_string(), STORE.to_owned()),
+        };
+        let (skipped, corpus) = match course {
+            Course::Grpo(task) => (task.skipped, None),
+            Course::Offline(corpus) => (corpus.skipped, Some(corpus)),
+        };
         Ok(Self {
             run_id: String::new(),
             created: Timestamp::now(),
-            method: "grpo".into(),
-            env: if is_file { absolute(Path::new(env))?.display().to_string() } else { env.to_owned() },
-            fingerprint: fingerprint(task),
+            method,
+            env,
+            fingerprint: course.fingerprint(),
             signature: signature.clone(),
-            skipped: task.skipped,
+            skipped,
+            data: corpus.map(|corpus| corpus.census),
+            as_of: corpus.and_then(|corpus| corpus.as_of),
+            lineage: corpus.map(|corpus| corpus.lineage.clone()).unwrap_or_default(),
             base_model: model.base.name.clone(),
             base_revision: model.base.revision.clone(),
             parent: model.adapter.as_ref().map(|(dir, _)| dir.clone()),
@@ -81,6 +103,13 @@ impl Record {
             after: None,
             peak_mb: 0,
         })
+    }
+
+    pub fn plan(&self) -> Plan<'_> {
+        match serde_json::from_value(self.method.as_str().into()) {
+            Ok(objective) => Plan::Offline { objective, as_of: self.as_of },
+            Err(_) => Plan::Grpo { env: &self.env },
+        }
     }
 
     pub fn base(&self) -> BaseModel {

@@ -8,6 +8,7 @@ mod hub;
 mod importing;
 mod judging;
 mod local;
+mod offline;
 mod page;
 mod proxy;
 mod resuming;

@@ -6,9 +6,13 @@ use super::*;
 /// A rate so low that the run neither masters its task nor ends before it can be stopped.
 const SLOW: &str = "--steps 60 --lr 1e-4 --patience 60 --refill-rounds 1 --batch-size 16";
 
-/// Starts a run, and returns once it has reported its seventh step.
 fn start(desk: &Desk, flags: &str) -> Child {
-    let mut command = desk.command(&format!("{TRAIN} {SLOW} {flags}"));
+    start_run(desk, &format!("{TRAIN} {SLOW} {flags}"))
+}
+
+/// Returns once the run has reported its seventh step.
+pub fn start_run(desk: &Desk, line: &str) -> Child {
+    let mut command = desk.command(line);
     let mut child = command.stderr(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap();
     assert!(
         BufReader::new(child.stderr.take().unwrap()).lines().any(|line| line.unwrap().starts_with("step 7/"))
@@ -16,7 +20,7 @@ fn start(desk: &Desk, flags: &str) -> Child {
     child
 }
 
-fn signal(child: &Child, name: &str) {
+pub fn signal(child: &Child, name: &str) {
     let kill = format!("kill -s {name} {}", child.id());
     assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
 }

@@ -11,10 +11,11 @@ const SIZE: (u32, u32) = (420, 170);
 
 type Figure = fn(&Metrics) -> Option<f64>;
 
-const FIGURES: [(&str, Figure); 8] = [
+const FIGURES: [(&str, Figure); 9] = [
     ("Reward", |step| step.reward),
     ("Success", |step| step.success),
     ("Loss", |step| step.loss),
+    ("Share ranked right", |step| step.accuracy),
     ("Entropy", |step| step.entropy),
     ("Gradient norm", |step| step.gradient_norm.map(f64::from)),
     ("KL from the start", |step| step.kl),
