@@ -4,11 +4,11 @@ learn       4 tickets a step, 8 replies to each, of up to 24 tokens
 step        2 GSM8K questions a step, 16 replies to each, of exactly 128 tokens
 quickstart  our defaults on three seeds, beside 40 steps of TRL's `learn`; runs only when named
 
+`bench/run sft --help` describes the workloads on fixed data: sft, dpo and kto.
 `bench/run serve --help` describes the benchmark of the proxy and the store.
 """
 
 import argparse
-import ctypes.util
 import json
 import shlex
 import statistics
@@ -20,7 +20,7 @@ from pathlib import Path
 
 from common import BUILD, ROOT
 from inputs import download_gsm8k, download_model
-from measuring import Run, Verdict, measure, print_table, print_verdicts
+from measuring import Run, Verdict, find_tcmalloc, measure, print_table, print_verdicts
 
 WORKLOADS = ["learn", "step", "quickstart"]
 MICRO_BATCHES = [1, 2, 4, 8, 16, 32]
@@ -115,12 +115,6 @@ class Bench:
         if self.args.json:
             figures = {name: asdict(results) for name, results in self.results.items()}
             self.args.json.write_text(json.dumps(figures, indent=2) + "\n")
-
-
-def find_tcmalloc() -> str:
-    if library := ctypes.util.find_library("tcmalloc_minimal"):
-        return library
-    sys.exit("TRL is timed with tcmalloc, which is missing. Install it: apt-get install libtcmalloc-minimal4")
 
 
 def of_length(run: Run, steps: int) -> Run:

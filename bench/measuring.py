@@ -1,5 +1,6 @@
 """Measuring a process, and reporting on it."""
 
+import ctypes.util
 import json
 import os
 import shlex
@@ -35,6 +36,12 @@ def measure(command: list[object], **environment: str) -> Run:
             sys.exit(f"Ended with status {process.returncode}: {shlex.join(words)}")
         output.seek(0)
         return Run(wall_s, usage.ru_maxrss / 1024, json.load(output))
+
+
+def find_tcmalloc() -> str:
+    if library := ctypes.util.find_library("tcmalloc_minimal"):
+        return library
+    sys.exit("TRL is timed with tcmalloc, which is missing. Install it: apt-get install libtcmalloc-minimal4")
 
 
 @dataclass(frozen=True)
