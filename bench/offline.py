@@ -39,7 +39,8 @@ def compare(method: str, scratch: Path) -> list[Verdict]:
     # Replies are scored at up to 24 tokens on both sides.
     scoring = ["--eval-data", TICKETS / "test.jsonl", "--max-tokens", 24]
     ours = measure(
-        [BUILD / "clotho", "train", method, "--data", data, *scoring, "--json"], CLOTHO_HOME=str(scratch / "home")
+        [BUILD / "clotho", "train", method, "--data", data, *scoring, "--json"],
+        CLOTHO_HOME=str(scratch / "home"),
     )
     trl = measure([sys.executable, ROOT / "bench/trl_offline.py", method, data], LD_PRELOAD=find_tcmalloc())
     exact_match, least = ours.output["after"]["success"], work.least_exact_match

@@ -40,12 +40,16 @@ def batch(method: str) -> list[Json]:
     return rows
 
 
-def theirs(method: str, rows: list[Json], model_dir: Path, adapter: str, tokenizer: Any, scratch: Path) -> Json:
+def theirs(
+    method: str, rows: list[Json], model_dir: Path, adapter: str, tokenizer: Any, scratch: Path
+) -> Json:
     """TRL gets text, since from messages it would also train the newline that follows the end token."""
 
     def rendered(row: Json) -> Json:
         chat = [{"role": "user", "content": row["prompt"]}]
-        return row | {"prompt": tokenizer.apply_chat_template(chat, add_generation_prompt=True, tokenize=False)}
+        return row | {
+            "prompt": tokenizer.apply_chat_template(chat, add_generation_prompt=True, tokenize=False)
+        }
 
     def base() -> Any:
         return AutoModelForCausalLM.from_pretrained(model_dir, dtype=torch.float32)
@@ -83,7 +87,16 @@ def test_the_plain_loss_and_its_gradient_agree_with_trl(
     rows, data = batch(method), tmp_path / "batch.jsonl"
     # TRL shuffles KTO's rows once, and then mismatches each with the one before, as we do.
     data.write_text("".join(json.dumps(row) + "\n" for row in Dataset.from_list(rows).shuffle(seed=0)))
-    flags = ["--data", data, "--eval-data", TICKETS / "test.jsonl", "--no-eval", "--no-shuffle", "--lr", "3e-4"]
+    flags = [
+        "--data",
+        data,
+        "--eval-data",
+        TICKETS / "test.jsonl",
+        "--no-eval",
+        "--no-shuffle",
+        "--lr",
+        "3e-4",
+    ]
     flags += ["--model", model_dir] + ([] if method == "sft" else ["--sft-weight", "0"])
     adapter = clotho.run("train", method, *flags, "--steps", str(STEPS))["adapter_path"]
     first, *_, ours = clotho.run("train", method, *flags, "--steps", str(STEPS + 1))["metrics"]

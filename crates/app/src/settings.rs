@@ -16,7 +16,7 @@ use crate::home::is_plain_name;
 use crate::{App, AppError, Overrides, Result, config};
 
 pub(crate) const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
-/// For SFT, DPO and KTO. Chosen, like `sft_weight`, on the held-out share of the tickets' training files.
+/// For SFT, DPO and KTO. A few hundred ratings make a short run, which needs a high rate and small batches.
 const OFFLINE_LR: f64 = 3e-4;
 const OFFLINE_BATCH: usize = 8;
 
