@@ -19,7 +19,9 @@ from binary import Clotho
 from common import TICKETS, Json
 
 STEPS = 2
-TOLERANCE = 0.05  # Relative. We round to bf16; docs/testing.md has the measured figures.
+# We round to bf16. docs/testing.md has the measured figures.
+TOLERANCE = 0.05
+BASELINE_TOLERANCE = 0.2  # In nats: it is a small difference between the log-probs of very unlikely replies.
 TRAINERS = {
     "sft": (trl.SFTTrainer, trl.SFTConfig),
     "dpo": (trl.DPOTrainer, trl.DPOConfig),
@@ -103,9 +105,10 @@ def test_the_plain_loss_and_its_gradient_agree_with_trl(
     peer = theirs(method, rows, model_dir, adapter, tokenizer, tmp_path / "trl")
 
     figures = {"loss": ours["train/loss"], "grad_norm": ours["train/grad_norm"]}
-    if method == "kto":
-        figures["kl"] = ours["reward/baseline"] / 0.1
-        assert figures["kl"] > 0
     print("", *(f"{name}: {value:.4f}, TRL {peer[name]:.4f}" for name, value in figures.items()), sep="\n")
     assert figures == pytest.approx({name: peer[name] for name in figures}, rel=TOLERANCE)
     assert first["train/loss"] != pytest.approx(peer["loss"], rel=TOLERANCE), "the batch must tell them apart"
+    if method == "kto":
+        baseline = ours["reward/baseline"] / 0.1
+        print(f"baseline: {baseline:.4f}, TRL {peer['kl']:.4f}")
+        assert abs(baseline - peer["kl"]) < BASELINE_TOLERANCE < baseline
