@@ -61,13 +61,18 @@ impl App {
         Ok(adapters)
     }
 
-    pub fn adapter(&self, name: &str) -> Result<AdapterInfo> {
+    pub(crate) fn adapter_folder(&self, name: &str) -> Result<PathBuf> {
         let path = self.home.adapters().join(name);
         if !is_plain_name(name) || !path.is_dir() {
             return Err(AppError::Input(format!(
                 "there is no adapter `{name}`; `clotho adapter list` shows those that exist"
             )));
         }
+        Ok(path)
+    }
+
+    pub fn adapter(&self, name: &str) -> Result<AdapterInfo> {
+        let path = self.adapter_folder(name)?;
         let origin = Origin::read(&path)?;
         let AdapterConfig { base, rank, alpha } = AdapterConfig::load(&path)?;
         Ok(AdapterInfo {

@@ -74,6 +74,31 @@ pub(crate) fn publish<T>(path: &Path, fill: impl FnOnce(&Path) -> Result<T>) -> 
     Ok(filled)
 }
 
+/// Makes the file `path` appear whole, as `fill` writes it by name. It fails if one is there.
+pub(crate) fn publish_file<T>(path: &Path, fill: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
+    let draft = tempfile::Builder::new().prefix(DRAFT).make_in(parent(path), |name| File::create_new(name));
+    let draft = draft.map_err(AppError::io(path))?;
+    let filled = fill(draft.path())?;
+    let commit = || -> io::Result<()> {
+        draft.as_file().sync_all()?;
+        draft.persist_noclobber(path)?;
+        sync(parent(path))
+    };
+    commit().map_err(AppError::io(path))?;
+    Ok(filled)
+}
+
+/// Makes the folder `path` vanish whole.
+pub(crate) fn withdraw(path: &Path) -> Result<()> {
+    let remove = || -> io::Result<()> {
+        let draft = tempfile::Builder::new().prefix(DRAFT).tempdir_in(parent(path))?;
+        fs::rename(path, draft.path().join("removed"))?;
+        sync(parent(path))?;
+        draft.close()
+    };
+    remove().map_err(AppError::io(path))
+}
+
 pub(crate) fn create_private(dir: &Path) -> Result<()> {
     fs::DirBuilder::new().recursive(true).mode(0o700).create(dir).map_err(AppError::io(dir))
 }

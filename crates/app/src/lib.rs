@@ -2,6 +2,7 @@
 //! [`Event`]s as it goes, and returns something that serialises to the command's JSON.
 
 mod adapters;
+mod adopting;
 mod archive;
 mod config;
 mod corpus;
@@ -17,6 +18,7 @@ pub mod importing;
 pub mod judging;
 mod machine;
 mod models;
+pub mod packaging;
 mod recorder;
 mod runs;
 pub mod serving;
@@ -28,6 +30,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 pub use adapters::AdapterInfo;
+pub use adopting::Removed;
 pub use archive::Archive;
 pub use clotho_core::Interrupt;
 use clotho_core::Redactor;

@@ -137,6 +137,19 @@ impl Located {
     /// Downloads the base model's weights if need be, and reads them.
     pub fn load(&self, kernels: &str, threads: Option<NonZero<usize>>) -> Result<(Cpu, Model)> {
         let path: KernelPath = kernels.parse().map_err(|error| AppError::Input(format!("{error}")))?;
+        let dir = self.download()?;
+        let cpu = Cpu::new(path, threads.unwrap_or_else(machine::cores));
+        let weights = Model::load(dir, self.config.clone(), &cpu)?;
+        Ok((cpu, weights))
+    }
+
+    /// The base model's folder, which may not hold its weights yet.
+    pub fn dir(&self) -> &Path {
+        self.folder.dir()
+    }
+
+    /// The base model's folder, with its weights.
+    pub fn download(&self) -> Result<&Path> {
         self.folder.fetch(&["model.safetensors", "model.safetensors.index.json"])?;
         if let Folder::Hub(repo) = &self.folder {
             // With the hub out of reach, only asking for a file tells an outage from an absence.
@@ -144,9 +157,7 @@ impl Located {
             let mut wanted = shards.filter(|file| repo.is_offline() || repo.files().contains(file));
             wanted.try_for_each(|file| repo.get(&file).map(drop))?;
         }
-        let cpu = Cpu::new(path, threads.unwrap_or_else(machine::cores));
-        let weights = Model::load(self.folder.dir(), self.config.clone(), &cpu)?;
-        Ok((cpu, weights))
+        Ok(self.dir())
     }
 
     fn read(folder: Folder, base: BaseModel, adapter: Option<(PathBuf, AdapterConfig)>) -> Result<Self> {

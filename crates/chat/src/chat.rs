@@ -14,7 +14,7 @@ pub struct Chat {
     template: Template,
     tool_style: ToolStyle,
     pub(crate) codec: Codec,
-    start_token: Option<TokenId>,
+    pub(crate) start_token: Option<TokenId>,
     stop_tokens: Vec<TokenId>,
 }
 

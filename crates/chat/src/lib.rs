@@ -11,6 +11,7 @@ mod policy;
 mod reply;
 mod template;
 mod tools;
+mod vocabulary;
 
 pub use chat::{Chat, Prompt};
 pub use detokenizer::Detokenizer;
@@ -19,3 +20,4 @@ pub use policy::ChatPolicy;
 pub use reply::answer_text;
 pub use template::{Conversation, Template};
 pub use tools::call_opening;
+pub use vocabulary::{Token, Vocabulary};

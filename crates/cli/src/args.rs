@@ -43,9 +43,9 @@ pub enum Command {
     /// Look at training runs, or resume one
     #[command(subcommand, after_help = "Example:\n  clotho run results")]
     Run(RunCommand),
-    /// Look at trained adapters
+    /// Look at adapters, export them, or bring one in
     #[command(subcommand, after_help = "Example:\n  clotho adapter show my-adapter")]
-    Adapter(AdapterCommand),
+    Adapter(crate::adapter::AdapterCommand),
     /// Check what works on this machine
     Doctor,
 }
@@ -90,14 +90,6 @@ pub enum RunCommand {
 pub struct RunId {
     /// From `clotho run list` [default: the newest run]
     pub id: Option<String>,
-}
-
-#[derive(Subcommand)]
-pub enum AdapterCommand {
-    /// List adapters, newest first
-    List,
-    /// Show an adapter's base model, scores and origin
-    Show { name: String },
 }
 
 #[derive(Args, Serialize)]

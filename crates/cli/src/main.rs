@@ -1,6 +1,7 @@
 //! The `clotho` binary. It parses a command, calls `clotho_app`, and prints the result: on stdout,
 //! as text or as one JSON document. Progress and errors go to stderr.
 
+mod adapter;
 mod args;
 mod chart;
 mod export;
@@ -22,7 +23,7 @@ use console::style;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::args::{AdapterCommand, Cli, Command, RunCommand, TrainCommand};
+use crate::args::{Cli, Command, RunCommand, TrainCommand};
 use crate::progress::Progress;
 
 const FAILED: u8 = 1;
@@ -102,8 +103,7 @@ fn run(Cli { command, json }: Cli, app: &Arc<App>) -> Result<Output, AppError> {
         Command::Run(RunCommand::Resume { run, machine }) => {
             output(&app.resume(run.id.as_deref(), &args::flags(&machine))?, report::trained)
         }
-        Command::Adapter(AdapterCommand::List) => output(app.adapters()?.as_slice(), report::adapters),
-        Command::Adapter(AdapterCommand::Show { name }) => output(&app.adapter(&name)?, report::adapter),
+        Command::Adapter(command) => command.run(app)?,
         Command::Serve(command) => command.run(app)?,
         Command::Import(command) => command.run(app)?,
         Command::Export(command) => command.run(app)?,

@@ -17,6 +17,8 @@ pub struct Config {
     pub vocab: usize,
     /// The most positions that the model was made for.
     pub context: usize,
+    /// `llama`, `qwen2` or `qwen3`.
+    pub(crate) family: String,
     pub(crate) hidden: usize,
     pub(crate) intermediate: usize,
     pub(crate) layers: usize,
@@ -25,6 +27,8 @@ pub struct Config {
     pub(crate) tied: bool,
     /// Qwen3 normalises each query and key head.
     pub(crate) head_norms: bool,
+    /// The base of the rope, before any scaling.
+    pub(crate) theta: f32,
     /// Radians per position, for each rotated pair in a head.
     pub(crate) frequencies: Vec<f32>,
 }
@@ -53,7 +57,8 @@ impl Config {
             return Err(unsupported(what));
         }
         let file = File::deserialize(&json).map_err(|error| EngineError::damaged(&path, error))?;
-        let head_norms = json["model_type"] == "qwen3";
+        let family = json["model_type"].as_str().unwrap_or_default().to_owned();
+        let head_norms = family == "qwen3";
         let query = file.num_attention_heads;
         let heads = Heads {
             query,
@@ -67,9 +72,11 @@ impl Config {
             return Err(EngineError::damaged(&path, "its sizes do not describe a transformer"));
         }
         let rope = file.rope_scaling.or(file.rope_parameters).unwrap_or_default();
+        let theta = rope.rope_theta.or(file.rope_theta).unwrap_or(10_000.0);
         Ok(Self {
             vocab: file.vocab_size,
             context: file.max_position_embeddings,
+            family,
             hidden: file.hidden_size,
             intermediate: file.intermediate_size,
             layers: file.num_hidden_layers,
@@ -77,7 +84,8 @@ impl Config {
             epsilon: file.rms_norm_eps.unwrap_or(1e-6),
             tied: file.tie_word_embeddings,
             head_norms,
-            frequencies: rope.frequencies(file.rope_theta, heads.dim).map_err(unsupported)?,
+            theta,
+            frequencies: rope.frequencies(theta, heads.dim).map_err(unsupported)?,
         })
     }
 
@@ -170,10 +178,13 @@ struct Rope {
     original_max_position_embeddings: f32,
 }
 
+pub(crate) fn plain_frequencies(theta: f32, dim: usize) -> impl Iterator<Item = f32> {
+    (0..dim / 2).map(move |pair| theta.powf(2.0 * pair as f32 / dim as f32).recip())
+}
+
 impl Rope {
-    fn frequencies(&self, theta: Option<f32>, dim: usize) -> Result<Vec<f32>, String> {
-        let theta = self.rope_theta.or(theta).unwrap_or(10_000.0);
-        let plain = (0..dim / 2).map(|pair| theta.powf(2.0 * pair as f32 / dim as f32).recip());
+    fn frequencies(&self, theta: f32, dim: usize) -> Result<Vec<f32>, String> {
+        let plain = plain_frequencies(theta, dim);
         let complete = self.factor > 0.0 && self.high_freq_factor > self.low_freq_factor;
         match self.rope_type.as_deref().or(self.r#type.as_deref()) {
             None | Some("default") => Ok(plain.collect()),

@@ -8,6 +8,7 @@ mod backward;
 mod batch;
 mod config;
 mod error;
+pub mod export;
 mod forward;
 mod generator;
 mod head;

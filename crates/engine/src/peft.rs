@@ -1,6 +1,6 @@
 //! Adapters on disk, as folders that PEFT reads and writes.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use serde::Deserialize;
@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use crate::adapter::factor_names;
 use crate::config::PROJECTIONS;
 use crate::error::read_json;
+use crate::export::misread;
 use crate::tensors::{self, Saved, Tensors};
 use crate::{Adapter, Config, EngineError};
 
@@ -42,25 +43,7 @@ impl AdapterConfig {
     pub fn load(dir: &Path) -> Result<Self, EngineError> {
         let path = dir.join(Self::FILE);
         let json: Value = read_json(&path)?;
-        let is_set = |value: &Value| ![Value::Null, json!(false), json!({}), json!([])].contains(value);
-        let variants =
-            ["use_dora", "rank_pattern", "alpha_pattern", "modules_to_save", "alora_invocation_tokens"];
-        if let Some(key) = variants.iter().find(|&&key| is_set(&json[key])) {
-            return Err(EngineError::unusable(
-                &path,
-                format!("`{key}` is not supported. Use a plain LoRA adapter"),
-            ));
-        }
-        if json["base_model_name_or_path"].is_null() {
-            let what = "it names no base model. Set `base_model_name_or_path` to a hub id or a folder";
-            return Err(EngineError::unusable(&path, what));
-        }
-        // These change the base weights as they start, so the adapter alone is not the model.
-        let start = json["init_lora_weights"].as_str().unwrap_or_default();
-        if ["pissa", "olora", "corda", "loftq"].iter().any(|name| start.starts_with(name)) {
-            let what = format!(
-                "a `{start}` adapter needs an altered base model. Convert it to plain LoRA with peft"
-            );
+        if let Some(what) = refusal(&json) {
             return Err(EngineError::unusable(&path, what));
         }
         let mut config = Self::deserialize(&json).map_err(|error| EngineError::damaged(&path, error))?;
@@ -79,14 +62,10 @@ impl Adapter {
     pub fn load(dir: &Path, model: &Config, seed: u64) -> Result<Self, EngineError> {
         let config = AdapterConfig::load(dir)?;
         let tensors = Tensors::open(dir, &[WEIGHTS])?;
-        let mut adapter = Self::new(model, config.rank, config.alpha, seed);
-        let known: HashSet<_> = (0..adapter.loras.len()).flat_map(factor_names).collect();
-        if let Some(stray) = tensors.names().filter(|&name| !known.contains(name)).min() {
-            let what = format!(
-                "`{stray}` is not a linear layer in this model's blocks. Check the adapter's base model"
-            );
+        if let Some(what) = misfit(&tensors, model, config.rank) {
             return Err(EngineError::unusable(dir, what));
         }
+        let mut adapter = Self::new(model, config.rank, config.alpha, seed);
         let scale = adapter.scale();
         for (index, lora) in adapter.loras.iter_mut().enumerate() {
             let ([a, b], [inputs, outputs]) =
@@ -100,6 +79,18 @@ impl Adapter {
             }
         }
         Ok(adapter)
+    }
+
+    pub fn is_finite(&self) -> bool {
+        self.values().all(f32::is_finite)
+    }
+
+    /// Saves, and makes sure that the same adapter loads from `dir`.
+    pub fn save_checked(&self, dir: &Path, base: &BaseModel, model: &Config) -> Result<(), EngineError> {
+        self.save(dir, base)?;
+        let found = Self::load(dir, model, 0)?;
+        let is_same = found.alpha == self.alpha && found.values().eq(self.values());
+        if is_same { Ok(()) } else { Err(misread(dir, "the adapter")) }
     }
 
     pub fn save(&self, dir: &Path, base: &BaseModel) -> Result<(), EngineError> {
@@ -126,4 +117,90 @@ impl Adapter {
         });
         tensors::save(&dir.join(WEIGHTS), factors)
     }
+
+    fn values(&self) -> impl Iterator<Item = f32> {
+        self.loras.iter().flat_map(|lora| &lora.factors).flat_map(|factor| factor.values())
+    }
+}
+
+/// Why a config describes something other than a plain LoRA on a model that we can find.
+fn refusal(json: &Value) -> Option<String> {
+    const MERGE: &str = "Use a plain LoRA adapter, or merge this one into its base with peft's \
+        merge_and_unload() and name the saved folder as --model";
+    const VARIANTS: [&str; 13] = [
+        "use_dora",
+        "use_qalora",
+        "use_bdlora",
+        "rank_pattern",
+        "alpha_pattern",
+        "modules_to_save",
+        "trainable_token_indices",
+        "target_parameters",
+        "layer_replication",
+        "lora_bias",
+        "alora_invocation_tokens",
+        "arrow_config",
+        "kasa_config",
+    ];
+    let other_than =
+        |(key, only)| json[key].as_str().filter(|&it| it != only).map(|it| format!("{key}: {it}"));
+    let setting = [("peft_type", "LORA"), ("task_type", "CAUSAL_LM"), ("bias", "none")]
+        .into_iter()
+        .find_map(other_than)
+        .or_else(|| VARIANTS.into_iter().find(|&key| is_set(&json[key])).map(String::from));
+    if let Some(setting) = setting {
+        return Some(format!("`{setting}` is not supported. {MERGE}"));
+    }
+    if json["base_model_name_or_path"].as_str().is_none_or(str::is_empty) {
+        return Some("it names no base model. Set `base_model_name_or_path` to a hub id or a folder".into());
+    }
+    // These change the base weights as they start, so the adapter alone is not the model.
+    let start = json["init_lora_weights"].as_str().unwrap_or_default();
+    let alters =
+        ["pissa", "olora", "corda", "loftq", "lora_ga", "astra"].iter().any(|it| start.starts_with(it));
+    alters.then(|| {
+        format!("a `{start}` adapter needs an altered base model. Convert it to plain LoRA with peft")
+    })
+}
+
+fn is_set(value: &Value) -> bool {
+    ![Value::Null, json!(false), json!({}), json!([])].contains(value)
+}
+
+/// Why these are not the factors of an adapter for `model`.
+fn misfit(tensors: &Tensors, model: &Config, rank: usize) -> Option<String> {
+    let mut strays = BTreeSet::from_iter(tensors.names());
+    let total = strays.len();
+    if total == 0 {
+        return Some(
+            "it has no tensors, as happens when sharded training saves without gathering them. \
+                     Save it again from a checkpoint"
+                .into(),
+        );
+    }
+    if let Some(name) =
+        strays.iter().find(|name| name.contains(".lm_head.") || name.contains(".embed_tokens."))
+    {
+        return Some(format!(
+            "`{name}` changes the embedding or the head, and only the linear layers in blocks can be adapted. \
+             Train with target_modules=\"all-linear\", or merge it with peft and name the result as --model"
+        ));
+    }
+    let mut faults = Vec::new();
+    for (index, (inputs, outputs)) in std::iter::repeat_n(model.shapes(), model.layers).flatten().enumerate()
+    {
+        for (name, needed) in factor_names(index).iter().zip([[rank, inputs], [outputs, rank]]) {
+            strays.remove(name.as_str());
+            if let Some(shape) = tensors.shape(name).filter(|&shape| shape != needed) {
+                faults.push(format!("`{name}` has the shape {shape:?}, but the model needs {needed:?}"));
+            }
+        }
+    }
+    faults.extend(strays.iter().map(|name| format!("`{name}` is not a linear layer in this model's blocks")));
+    Some(format!(
+        "{} of its {total} tensors do not fit: {}. Check that the adapter's base model is the same model that \
+         it was trained on",
+        faults.len(),
+        faults.first()?
+    ))
 }

@@ -58,6 +58,10 @@ impl Tensors {
         self.entries.contains_key(name)
     }
 
+    pub fn shape(&self, name: &str) -> Option<&[usize]> {
+        self.entries.get(name).map(|entry| entry.info.shape.as_slice())
+    }
+
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.entries.keys().map(String::as_str)
     }
@@ -123,7 +127,8 @@ fn widen<const N: usize>(bytes: &[u8], row: &mut [f32], decode: impl Fn([u8; N])
     row.iter_mut().zip(bytes.as_chunks().0).for_each(|(value, &bytes)| *value = decode(bytes));
 }
 
-fn read_header(path: &Path) -> Result<(u64, Metadata), EngineError> {
+/// Also returns where the data begins.
+pub(crate) fn read_header(path: &Path) -> Result<(u64, Metadata), EngineError> {
     const LONGEST_HEADER: u64 = 100 << 20;
     let mut file = File::open(path).map_err(|error| match error.kind() {
         io::ErrorKind::NotFound => EngineError::unusable(

@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, reason = "the helpers of tests may panic as the tests do")]
 
+mod adapters;
 mod bad_input;
 mod exporting;
 mod hub;

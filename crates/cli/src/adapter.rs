@@ -1,0 +1,73 @@
+//! `clotho adapter`.
+
+use std::path::PathBuf;
+
+use clap::Subcommand;
+use clotho_app::packaging::{Dtype, Format, Packaged, Request};
+use clotho_app::{App, AppError};
+
+use crate::report::{self, fields, printable};
+use crate::{Output, output};
+
+#[derive(Subcommand)]
+pub enum AdapterCommand {
+    /// List adapters, newest first
+    List,
+    /// Show an adapter's base model, scores and origin
+    Show { name: String },
+    /// Write an adapter for transformers, llama.cpp or Ollama, with a model card
+    #[command(
+        after_help = "Examples:\n  clotho adapter export my-adapter --format ollama --output my-model\n  \
+            clotho adapter export my-adapter --format gguf --dtype q8_0 --output my-model.gguf"
+    )]
+    Export {
+        name: String,
+        /// peft, merged or ollama (a folder); gguf or gguf-lora (a file)
+        #[arg(long)]
+        format: Format,
+        /// The file or folder to create
+        #[arg(long, value_name = "PATH")]
+        output: PathBuf,
+        /// Of merged weights: f16, bf16, f32 or, in GGUF, q8_0 [default: f16 in GGUF, else bf16]
+        #[arg(long)]
+        dtype: Option<Dtype>,
+    },
+    /// Bring in a PEFT folder that was trained elsewhere
+    #[command(after_help = "Example:\n  clotho adapter import outputs/checkpoint-500 --name my-adapter")]
+    Import {
+        folder: PathBuf,
+        /// The adapter's name [default: the folder's]
+        #[arg(long)]
+        name: Option<String>,
+    },
+    /// Delete an adapter
+    #[command(after_help = "Example:\n  clotho adapter remove my-adapter")]
+    Remove { name: String },
+}
+
+impl AdapterCommand {
+    pub fn run(self, app: &App) -> Result<Output, AppError> {
+        Ok(match self {
+            Self::List => output(app.adapters()?.as_slice(), report::adapters),
+            Self::Show { name } => output(&app.adapter(&name)?, report::adapter),
+            Self::Export { name, format, output: path, dtype } => output(
+                &app.export_adapter(&Request { adapter: name, format, dtype, output: path })?,
+                packaged,
+            ),
+            Self::Import { folder, name } => {
+                output(&app.import_adapter(&folder, name.as_deref())?, report::adapter)
+            }
+            Self::Remove { name } => {
+                output(&app.remove_adapter(&name)?, |it| format!("Removed {}.\n", it.name))
+            }
+        })
+    }
+}
+
+fn packaged(Packaged { dtype, output, card, kept, .. }: &Packaged) -> String {
+    fields([
+        ("written", Some(format!("{} ({dtype}), read back and checked", printable(output)))),
+        ("kept", kept.map(|kept| format!("{:.1}% of the adapter's change, after rounding", kept * 100.0))),
+        ("card", Some(printable(card))),
+    ])
+}
