@@ -12,7 +12,7 @@ use clotho_chat::Chat;
 use clotho_engine::export::{Exporter, Kept, Metadata};
 use clotho_engine::{Adapter, AdapterConfig, Config};
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 pub use clotho_engine::export::Dtype;
 
@@ -193,8 +193,8 @@ impl Package<'_> {
 
     /// A config without the paths that transformers notes in it, and with the dtype that is now true.
     fn amended(&self, file: &str, bytes: &[u8]) -> Option<String> {
-        let json = file.ends_with("config.json").then(|| serde_json::from_slice(bytes).ok())??;
-        let Value::Object(mut config) = json else { return None };
+        let text = str::from_utf8(bytes).ok().filter(|_| file.ends_with("config.json"))?;
+        let mut config: Map<_, _> = serde_json::from_str(text.trim_start_matches('\u{feff}')).ok()?;
         config.retain(|key, _| !key.ends_with("name_or_path") && !key.ends_with("_file"));
         if file == "config.json" {
             let dtype = match self.dtype {
@@ -202,7 +202,7 @@ impl Package<'_> {
                 Dtype::Bf16 => "bfloat16",
                 _ => "float32",
             };
-            // transformers renamed the key in 4.56.
+            // The second is what older versions of transformers read.
             config.extend(["dtype", "torch_dtype"].map(|key| (key.into(), dtype.into())));
         }
         Some(format!("{:#}\n", Value::Object(config)))

@@ -23,9 +23,9 @@ pub fn metadata(model: &Located) -> Result<(Metadata, String)> {
         model.chat.vocabulary(model.dir())?;
     let splitting = splitting(&tokenizer).ok_or_else(|| {
         AppError::Input(format!(
-            "the tokenizer of {} is not of the kind that Llama 3, Qwen or SmolLM has, so it cannot be written \
-             as GGUF. Export --format gguf-lora, or export --format merged and convert that with llama.cpp's \
-             convert_hf_to_gguf.py",
+            "the tokenizer of {} is not of a kind that Llama 3, Qwen, SmolLM or GPT-2 has, so it cannot be \
+             written as GGUF. Export --format gguf-lora, or export --format merged and convert that with \
+             llama.cpp's convert_hf_to_gguf.py",
             model.base.name
         ))
     })?;
@@ -70,23 +70,20 @@ pub fn metadata(model: &Located) -> Result<(Metadata, String)> {
 
 /// llama.cpp's name for how this tokenizer splits a text before it merges bytes.
 fn splitting(tokenizer: &Value) -> Option<&'static str> {
-    let (model, normalizer) = (&tokenizer["model"], &tokenizer["normalizer"]);
-    let [first, bytes] = tokenizer["pre_tokenizer"]["pretokenizers"].as_array()?.as_slice() else {
-        return None;
-    };
+    let [model, normalizer, steps] = ["model", "normalizer", "pre_tokenizer"].map(|key| &tokenizer[key]);
+    let steps = steps["pretokenizers"].as_array().map_or(std::slice::from_ref(steps), Vec::as_slice);
+    let (bytes, before) = steps.split_last()?;
     let is_byte_level =
         model["type"] == "BPE" && bytes["type"] == "ByteLevel" && bytes["add_prefix_space"] == false;
     if !is_byte_level || !(normalizer.is_null() || normalizer["type"] == "NFC") {
         return None;
     }
-    let takes_whole_words = model["ignore_merges"] == true;
-    if bytes["use_regex"] == true {
-        return (first["individual_digits"] == true && !takes_whole_words).then_some("smollm");
-    }
-    let digits = first["pattern"]["Regex"].as_str()?.strip_prefix(PATTERN[0])?.strip_suffix(PATTERN[1])?;
-    match (digits, takes_whole_words) {
-        ("", false) => Some("qwen2"),
-        ("{1,3}", true) => Some("llama-bpe"),
+    let splits = |step: &Value, digits| step["pattern"]["Regex"] == PATTERN.join(digits);
+    match (before, bytes["use_regex"] == true, model["ignore_merges"] == true) {
+        ([], true, false) => Some("gpt-2"),
+        ([step], true, false) if step["individual_digits"] == true => Some("smollm"),
+        ([step], false, false) if splits(step, "") => Some("qwen2"),
+        ([step], false, true) if splits(step, "{1,3}") => Some("llama-bpe"),
         _ => None,
     }
 }
