@@ -8,6 +8,7 @@ import pytest
 
 from binary import Clotho, Served
 from common import MODEL
+from quickstart import TRAIN, Finished
 from scripted import Scripted, running
 
 pytest.register_assert_rewrite("clients")
@@ -35,6 +36,11 @@ def gguf_file(model_dir: Path, tmp_path_factory: pytest.TempPathFactory) -> Path
     file = tmp_path_factory.mktemp("gguf") / "model.gguf"
     write_gguf(model_dir, file)
     return file
+
+
+@pytest.fixture(scope="session")
+def quickstart(tmp_path_factory: pytest.TempPathFactory) -> Finished:
+    return Finished.run(tmp_path_factory.mktemp("quickstart"), *TRAIN)
 
 
 @pytest.fixture

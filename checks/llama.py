@@ -1,6 +1,7 @@
 """A real llama.cpp server, with the real model.
 
 conda-forge's package has no converter, so the GGUF file is written here from the hub's safetensors.
+That shares nothing with Clotho's own writer, whose GGUF adapter must work on top of it.
 """
 
 import json
@@ -27,6 +28,13 @@ def llama_server(model: Path) -> AbstractContextManager[str]:
     command += ["--port", "0", "--offline", "--ctx-size", "2048", "--parallel", "1", "--threads", "1"]
     # A prompt read from the cache is summed in another order, and counted differently in `usage`.
     command += ["--no-cache-prompt", "--cache-ram", "0"]
+    return listening(command, announcing("server is listening on"), os.environ)
+
+
+def plain_server(model: Path, *flags: str | Path) -> AbstractContextManager[str]:
+    """With the file's own template, as a model card says to start it. Yields its URL."""
+    command = ["llama-server", "--model", model, *flags, "--port", "0", "--offline", "--no-warmup"]
+    command += ["--ctx-size", "512", "--parallel", "1", "--threads", "1"]
     return listening(command, announcing("server is listening on"), os.environ)
 
 

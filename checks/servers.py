@@ -1,15 +1,20 @@
 """Other processes, kept running for as long as a `with` block."""
 
+import json
 import os
 import re
 import signal
 import subprocess
 import time
+import urllib.request
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from tempfile import NamedTemporaryFile
+from typing import Any
+
+from common import Json
 
 STARTUP_S = 300  # Time enough to load a model on a busy machine.
 
@@ -42,3 +47,9 @@ def listening(command: list[str | Path], ready: Ready, environment: Mapping[str,
 def announcing(words: str) -> Ready:
     """For a server that prints these words and then its URL."""
     return lambda said: found[1] if (found := re.search(rf"{words} (http://\S+?)/?\s", said)) else None
+
+
+def post(url: str, body: Json) -> Any:
+    request = urllib.request.Request(url, json.dumps(body).encode(), {"content-type": "application/json"})
+    with urllib.request.urlopen(request) as response:
+        return json.load(response)

@@ -33,16 +33,25 @@ use_litellm() {
     source "$venv/bin/activate"
 }
 
-# Puts `llama-server` on PATH, last, so that the other programs in its folder hide nothing.
-use_llama_cpp() {
-    local prefix=$PWD/.venv-llama
+# Puts the program $1 on PATH, from the conda-forge package $2, in the folder $3. It goes last, so that
+# the other programs in that folder hide nothing.
+use_conda() {
+    local prefix=$PWD/$3
     PATH=$PATH:$prefix/bin
-    command -v llama-server >/dev/null && return
+    command -v "$1" >/dev/null && return
     if ! command -v micromamba >/dev/null; then
-        echo "The checks need llama.cpp. Put its llama-server on PATH, or install micromamba, which fetches it." >&2
+        echo "The checks need $1. Put it on PATH, or install micromamba, which fetches it." >&2
         return 1
     fi
-    micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge 'llama.cpp=9222=cpu*'
+    micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$2"
+}
+
+use_llama_cpp() {
+    use_conda llama-server 'llama.cpp=9222=cpu*' .venv-llama
+}
+
+use_ollama() {
+    use_conda ollama 'ollama=0.24.0=cpu*' .venv-ollama
 }
 
 use_chromium() {

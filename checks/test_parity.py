@@ -8,11 +8,12 @@ from typing import Any
 
 import pytest
 import torch
-from peft import LoraConfig, PeftModel, get_peft_model
+from peft import PeftModel
 from safetensors.torch import load_file
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoModelForCausalLM
 
 from common import BUILD, TICKETS
+from tiny import PLAIN_ROPE, TINY_MODELS, TINY_SHAPE, Tiny, save_adapter, save_model
 
 PROBE = BUILD / "examples/probe"
 TEMPERATURE = 0.7
@@ -37,43 +38,6 @@ class Distance:
 # We round weights and the inputs of matrix products to bf16. docs/testing.md has the measured figures.
 TINY_TOLERANCE = Distance(worst_logprob=0.12, mean_logprob=0.02, worst_tensor=0.04, whole_gradient=0.025)
 SMOLLM2_TOLERANCE = Distance(worst_logprob=0.4, mean_logprob=0.04, worst_tensor=0.09, whole_gradient=0.03)
-
-# Widths that no kernel's tile divides, and grouped-query attention.
-TINY_SHAPE = {
-    "vocab_size": 211,
-    "hidden_size": 72,
-    "intermediate_size": 150,
-    "num_hidden_layers": 3,
-    "num_attention_heads": 6,
-    "num_key_value_heads": 2,
-    "max_position_embeddings": 512,
-}
-PLAIN_ROPE = {"rope_type": "default", "rope_theta": 500.0}
-# With these, a head has pairs that are kept, pairs that are blended and pairs that are slowed.
-LLAMA3_ROPE = PLAIN_ROPE | {
-    "rope_type": "llama3",
-    "factor": 8.0,
-    "low_freq_factor": 1.0,
-    "high_freq_factor": 4.0,
-    "original_max_position_embeddings": 64,
-}
-
-
-@dataclass(frozen=True)
-class Tiny:
-    family: str
-    dtype: torch.dtype
-    tied: bool
-    sharded: bool
-    rope: dict[str, Any]
-    head_dim: int | None = None
-
-
-TINY_MODELS = {
-    "llama3-bf16-sharded": Tiny("llama", torch.bfloat16, tied=False, sharded=True, rope=LLAMA3_ROPE),
-    "qwen2-f16-tied": Tiny("qwen2", torch.float16, tied=True, sharded=False, rope=PLAIN_ROPE),
-    "qwen3-f32-sharded": Tiny("qwen3", torch.float32, tied=False, sharded=True, rope=PLAIN_ROPE, head_dim=40),
-}
 
 
 @dataclass(frozen=True)
@@ -147,34 +111,11 @@ def weighted(tokens: list[int], targets: range) -> Sequence:
     return Sequence(tokens, list(targets), torch.randn(len(targets)).tolist())
 
 
-def save_adapter(model_dir: Path, folder: Path, deviation: float) -> Path:
-    """B is random, since at zero it would hide A from both passes."""
-    base = AutoModelForCausalLM.from_pretrained(model_dir, dtype=torch.float32)
-    model = get_peft_model(base, LoraConfig(r=6, lora_alpha=15, target_modules="all-linear"))
-    for name, parameter in model.named_parameters():
-        if "lora_B" in name:
-            torch.nn.init.normal_(parameter, std=deviation)
-    model.save_pretrained(folder / "adapter")
-    return folder / "adapter"
-
-
 def tiny_case(tiny: Tiny, folder: Path) -> Case:
-    torch.manual_seed(0)
-    settings = TINY_SHAPE | {"tie_word_embeddings": tiny.tied, "rope_parameters": dict(tiny.rope)}
-    if tiny.head_dim:
-        settings["head_dim"] = tiny.head_dim
-    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(tiny.family, **settings))
-    # transformers starts with unit norms, zero biases and near-uniform attention, which hide mistakes.
-    for name, parameter in model.named_parameters():
-        if "norm" in name:
-            torch.nn.init.uniform_(parameter, 0.5, 1.5)
-        else:
-            torch.nn.init.normal_(parameter, std=0.5 if "bias" in name else parameter.shape[1] ** -0.5)
-    model.to(tiny.dtype).save_pretrained(folder / "model", max_shard_size="100KB" if tiny.sharded else "1GB")
-    assert (folder / "model/model.safetensors.index.json").exists() == tiny.sharded
+    save_model(tiny, folder)
 
     def draw(length: int) -> list[int]:
-        return torch.randint(model.config.vocab_size, (length,)).tolist()
+        return torch.randint(TINY_SHAPE["vocab_size"], (length,)).tolist()
 
     system = draw(19)
     prompts = [system + draw(14), system + draw(51)]

@@ -1,10 +1,7 @@
 """The `clotho` binary on the real model: it learns, others can use what it learnt, and it repeats itself."""
 
-import hashlib
-import json
 import signal
 import time
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,41 +11,10 @@ from peft import AutoPeftModelForCausalLM
 from safetensors.torch import load_file
 
 from binary import Clotho
-from common import TICKETS, Json
+from quickstart import TEST_SET, TRAIN, Finished, metrics, success_in_transformers
 
-TRAIN = ("train", "grpo", "tickets")
 SHORT_STEPS = 6
 SHORT_RUN = (*TRAIN, "--steps", str(SHORT_STEPS), "--checkpoint-every", "2", "--seed", "1", "--no-eval")
-
-
-def metrics(clotho: Clotho) -> list[Json]:
-    """Of this home's only run, leaving out a line that is still being written."""
-    text = "".join(file.read_text() for file in clotho.home.glob("runs/*/metrics.jsonl"))
-    return [json.loads(line) for line in text.split("\n")[:-1]]
-
-
-@dataclass(frozen=True)
-class Finished:
-    result: Json
-    metrics: list[Json]
-
-    @classmethod
-    def run(cls, home: Path, *arguments: str) -> "Finished":
-        clotho = Clotho(home)
-        return cls(clotho.run(*arguments), metrics(clotho))
-
-    @property
-    def weights(self) -> Path:
-        return Path(self.result["adapter_path"]) / "adapter_model.safetensors"
-
-    @property
-    def digest(self) -> str:
-        return hashlib.sha256(self.weights.read_bytes()).hexdigest()
-
-
-@pytest.fixture(scope="module")
-def quickstart(tmp_path_factory: pytest.TempPathFactory) -> Finished:
-    return Finished.run(tmp_path_factory.mktemp("quickstart"), *TRAIN)
 
 
 @pytest.fixture(scope="module")
@@ -76,17 +42,10 @@ def test_the_sampler_and_the_trainer_agree_before_every_update(quickstart: Finis
 
 def test_transformers_and_peft_reproduce_the_score(quickstart: Finished, tokenizer: Any) -> None:
     model = AutoPeftModelForCausalLM.from_pretrained(quickstart.result["adapter_path"], dtype=torch.float32)
-    rows = [json.loads(line) for line in (TICKETS / "test.jsonl").read_text().splitlines()]
-    chats = [[{"role": "user", "content": row["prompt"]}] for row in rows]
-    batch = tokenizer.apply_chat_template(
-        chats, add_generation_prompt=True, padding=True, return_tensors="pt", return_dict=True
-    )
-    output = model.generate(**batch, max_new_tokens=24, do_sample=False)
-    replies = tokenizer.batch_decode(output[:, batch.input_ids.shape[1] :], skip_special_tokens=True)
-    theirs = sum(reply.strip() == row["answer"] for reply, row in zip(replies, rows, strict=True)) / len(rows)
+    theirs = success_in_transformers(model, tokenizer, TEST_SET)
     ours = quickstart.result["after"]
-    print(f"\nours {ours['success']:.1%}, theirs {theirs:.1%}, on {len(rows)} tickets")
-    assert ours["n"] == len(rows)
+    print(f"\nours {ours['success']:.1%}, theirs {theirs:.1%}, on {len(TEST_SET)} tickets")
+    assert ours["n"] == len(TEST_SET)
     assert round(abs(theirs - ours["success"]), 4) <= 0.03
 
 
