@@ -28,7 +28,7 @@ pub enum AdapterCommand {
         /// The file or folder to create
         #[arg(long, value_name = "PATH")]
         output: PathBuf,
-        /// Of merged weights: f16, bf16, f32 or, in GGUF, q8_0 [default: f16 in GGUF, else bf16]
+        /// Of merged weights: f16, bf16, f32 or, in GGUF, q8_0 [default: f16]
         #[arg(long)]
         dtype: Option<Dtype>,
     },

@@ -108,7 +108,7 @@ impl Request {
             (Format::Merged, Some(Dtype::Q8_0)) => {
                 refuse("safetensors has no q8_0; choose --format gguf, or --dtype f16, bf16 or f32")
             }
-            (Format::Merged, None) => Ok(Dtype::Bf16),
+            // Not bf16, the usual type of a base model: it rounds much of a small change away.
             (_, dtype) => Ok(dtype.unwrap_or(Dtype::F16)),
         }
     }

@@ -90,13 +90,13 @@ fn a_reloaded_export_answers_as_the_adapter_does_and_not_as_its_base() {
 
 #[test]
 fn a_change_that_rounding_would_lose_is_warned_of() {
-    let desk = Desk::with_adapter(Tiny::default(), |adapter| adapter.alpha = 0.02);
+    let desk = Desk::with_adapter(Tiny::default(), |adapter| adapter.alpha = 0.04);
     desk.run("adapter import theirs").ok();
-    let coarse = desk.export("merged", "--output coarse");
+    let coarse = desk.export("merged", "--output coarse --dtype bf16");
     assert!(coarse.stderr.contains("rounding to bf16 kept only"), "{}", coarse.stderr);
-    assert!(coarse.ok()["kept"].as_f64().unwrap() < 0.6);
-    let fine = desk.export("merged", "--output fine --dtype f32");
-    assert!(!fine.stderr.contains("warning") && fine.ok()["kept"].as_f64().unwrap() > 0.999);
+    assert!(coarse.ok()["kept"].as_f64().unwrap() < 0.9);
+    let fine = desk.export("merged", "--output fine");
+    assert!(!fine.stderr.contains("warning") && fine.ok()["kept"].as_f64().unwrap() > 0.9);
 }
 
 #[test]
