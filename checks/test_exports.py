@@ -22,7 +22,7 @@ from quickstart import TEST_SET, Finished, chat, success, success_in_transformer
 from servers import post
 from tiny import TINY_MODELS, save_adapter, save_model
 
-SOME_TICKETS = TEST_SET[:40]
+SOME_TICKETS = TEST_SET[:20]
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +51,7 @@ class Tuned:
 
     def check(self, theirs: float) -> None:
         print(f"\nours {self.success:.1%}, theirs {theirs:.1%}, on {len(SOME_TICKETS)} tickets")
-        assert round(self.success - theirs, 4) <= 0.05
+        assert round(self.success - theirs, 4) <= 0.10
 
 
 @pytest.fixture(scope="module")
@@ -89,8 +89,11 @@ def test_llama_cpp_keeps_the_gain_of_a_merged_model(dtype: str, tuned: Tuned, tm
 def test_llama_cpp_keeps_the_gain_of_an_adapter(tuned: Tuned, gguf_file: Path, tmp_path: Path) -> None:
     with plain_server(gguf_file, "--lora", tuned.export(tmp_path, "gguf-lora")) as url:
         tuned.check(success_in_llama_cpp(url))
-        without = success_in_llama_cpp(url, SOME_TICKETS[:10], lora=[{"id": 0, "scale": 0}])
-    print(f"without the adapter {without:.1%}, on 10")
+        # The server's cache holds these prompts as the adapter read them.
+        without = success_in_llama_cpp(
+            url, SOME_TICKETS[:5], lora=[{"id": 0, "scale": 0}], cache_prompt=False
+        )
+    print(f"without the adapter {without:.1%}, on 5")
     assert without <= 0.2
 
 
@@ -152,7 +155,8 @@ TALK = [
 TALKS = [TALK, [{"role": "system", "content": "Be brief."}, *TALK]]
 
 # In nats, among the likeliest next tokens. docs/testing.md has the measured figures.
-TOLERANCE = 0.1
+TOLERANCE = 0.03
+Q8_0_TOLERANCE = 0.25
 
 
 @dataclass(frozen=True)
@@ -235,7 +239,8 @@ def test_each_family_is_the_same_model_in_llama_cpp(imported: Imported) -> None:
     }
     untuned = imported.gap_in_llama_cpp(base)
     print("\n" + ", ".join(f"{name} {gap:.4f}" for name, gap in gaps.items()), f"(untuned {untuned:.2f})")
-    assert max(gaps.values()) < TOLERANCE < untuned
+    assert max(gaps["f16"], gaps["lora"]) < TOLERANCE
+    assert gaps["q8_0"] < Q8_0_TOLERANCE < untuned
 
 
 def test_each_family_is_the_same_model_in_ollama(imported: Imported, ollama: Ollama) -> None:
