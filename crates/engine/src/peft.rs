@@ -151,7 +151,7 @@ fn refusal(json: &Value) -> Option<String> {
     if let Some(setting) = setting {
         return Some(format!("`{setting}` is not supported. {MERGE}"));
     }
-    if json["base_model_name_or_path"].as_str().is_none_or(str::is_empty) {
+    if json["base_model_name_or_path"].is_null() {
         return Some("it names no base model. Set `base_model_name_or_path` to a hub id or a folder".into());
     }
     // These change the base weights as they start, so the adapter alone is not the model.

@@ -197,6 +197,7 @@ fn an_adapter_that_would_not_mean_here_what_it_meant_there_is_refused() {
         (json!({ "task_type": "SEQ_CLS" }), ["SEQ_CLS", "plain LoRA"]),
         (json!({ "init_lora_weights": "pissa_niter_4" }), ["altered base", "Convert"]),
         (json!({ "base_model_name_or_path": "/gone/model" }), ["/gone/model", "base_model_name_or_path"]),
+        (json!({ "base_model_name_or_path": "" }), ["not a model", "base_model_name_or_path"]),
     ] {
         let desk = Desk::with_adapter(Tiny::default(), |_| {});
         desk.amend("theirs/adapter_config.json", settings);
