@@ -96,8 +96,8 @@ impl App {
             env: record.env.clone(),
             parent: record.parent.clone(),
             steps: run.detail(&self.home)?.run.steps,
-            before: record.before,
-            after: record.after,
+            before: record.before.clone(),
+            after: record.after.clone(),
             config: record.settings.clone(),
             learned_from: record.lineage.clone(),
         };

@@ -86,9 +86,10 @@ impl Course {
 
     pub fn work(&self, settings: &Settings) -> Work {
         let (longest, sequences) = match self {
-            Self::Grpo(task) => {
-                (task.longest, task.held_out().len().max(settings.grpo().groups * settings.group_size))
-            }
+            Self::Grpo(task) => (
+                task.longest,
+                task.held_out().len().max(settings.grpo(task.longest).groups * settings.group_size),
+            ),
             Self::Offline(corpus) => {
                 (corpus.longest, corpus.held_out.len().max(2 * settings.offline(corpus).batch_size))
             }
@@ -107,7 +108,7 @@ impl Course {
 
     pub fn method<'a>(&'a self, chat: &'a Chat, settings: &Settings) -> Box<dyn Method + 'a> {
         match self {
-            Self::Grpo(task) => Box::new(Grpo { env: task, chat, settings: settings.grpo() }),
+            Self::Grpo(task) => Box::new(Grpo { env: task, chat, settings: settings.grpo(task.longest) }),
             Self::Offline(corpus) => {
                 Box::new(Offline { examples: &corpus.examples, settings: settings.offline(corpus) })
             }

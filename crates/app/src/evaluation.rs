@@ -1,10 +1,12 @@
 //! `eval`, and the scores on either side of a training run.
 
+use std::num::NonZero;
 use std::path::Path;
 
+use clotho_chat::hermes::write_call;
 use clotho_chat::{Chat, ChatPolicy};
-use clotho_core::Backend;
-use clotho_envs::{Environment, Limits, Purpose, Rule};
+use clotho_core::{Backend, Policy};
+use clotho_envs::{Environment, Item, Limits, Loaded, Purpose, RewardName, Rollout, Rule};
 use clotho_train::Score;
 use serde::Serialize;
 
@@ -12,10 +14,13 @@ use crate::adapters::Origin;
 use crate::corpus::Corpus;
 use crate::models::{Located, Work};
 use crate::settings::Settings;
-use crate::{App, AppError, Event, Overrides, Result};
+use crate::task::{Task, count};
+use crate::{App, AppError, Event, Overrides, Remote, Result};
 
 /// Replies that are kept to be shown.
 const EXAMPLES: usize = 3;
+/// Few enough for most providers' rate limits.
+const REMOTE_CONCURRENCY: NonZero<usize> = NonZero::new(16).expect("16 is not zero");
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Evaluation {
@@ -48,6 +53,19 @@ impl App {
         Ok(Evaluation { score, skipped: task.skipped, examples })
     }
 
+    /// As [`App::evaluate`], with `--model` naming a model at that endpoint.
+    pub fn evaluate_remote(&self, env: &str, remote: &Remote, overrides: &Overrides) -> Result<Evaluation> {
+        let mut settings = self.settings(env, overrides)?;
+        let concurrency = *settings.concurrency.get_or_insert(REMOTE_CONCURRENCY);
+        let mut endpoint = self.endpoint(remote, "eval", concurrency)?;
+        let Loaded { env, skipped, .. } = self.load_items(env, &settings, Purpose::Evaluate)?;
+        self.report_skipped(&skipped, settings.strict)?;
+        let limits = settings.limits(settings.eval_temperature, usize::MAX);
+        let (score, rollouts) = self.try_held_out(&mut endpoint, env.as_ref(), limits, &settings)?;
+        self.warn_if_cut_off(&score, &settings);
+        Ok(Evaluation { score, skipped: skipped.len(), examples: examples(env.held_out(), &rollouts) })
+    }
+
     pub(crate) fn warn_if_cut_off(&self, Score { truncated, n, .. }: &Score, settings: &Settings) {
         if 10 * truncated >= *n {
             let limit = settings.max_tokens;
@@ -62,27 +80,34 @@ impl App {
         &self,
         backend: &mut dyn Backend,
         chat: &Chat,
-        env: &dyn Environment,
+        task: &Task,
         settings: &Settings,
     ) -> Result<(Score, Vec<Example>)> {
-        let limits =
-            Limits { max_tokens: settings.max_tokens, temperature: settings.eval_temperature as f32 };
+        let limits = settings.limits(settings.eval_temperature, task.longest);
+        let (score, rollouts) =
+            self.try_held_out(&mut ChatPolicy::new(chat, backend), task, limits, settings)?;
+        Ok((score, examples(task.held_out(), &rollouts)))
+    }
+
+    /// A rollout for each held-out item, and their score.
+    pub(crate) fn try_held_out(
+        &self,
+        policy: &mut dyn Policy,
+        env: &dyn Environment,
+        limits: Limits,
+        settings: &Settings,
+    ) -> Result<(Score, Vec<Rollout>)> {
         let progress = |done| self.tell(Event::Scoring { done, total: env.held_out().len() });
-        let (score, rollouts) = clotho_train::evaluate(
-            &mut ChatPolicy::new(chat, backend),
-            env,
-            limits,
-            settings.seed,
-            progress,
-        )?;
+        let (score, rollouts) =
+            clotho_train::evaluate(policy, env, limits, (settings.seed, settings.max_unscored), progress)?;
+        if let Some(failure) = rollouts.iter().find_map(|rollout| rollout.grade.as_ref().err()) {
+            self.warn(format!(
+                "{} could not be scored. The first failure: {failure}",
+                count(score.unscored, "item")
+            ));
+        }
         self.tell(Event::Scored(&score));
-        let examples = env.held_out().iter().zip(rollouts).take(EXAMPLES).map(|(item, rollout)| Example {
-            prompt: item.prompt.last().map(|message| message.content.clone()).unwrap_or_default(),
-            answer: item.answer.clone(),
-            success: rollout.is_success(),
-            reply: rollout.reply.text,
-        });
-        Ok((score, examples.collect()))
+        Ok((score, rollouts))
     }
 
     pub(crate) fn examine(
@@ -92,8 +117,10 @@ impl App {
         Corpus { held_out, .. }: &Corpus,
         settings: &Settings,
     ) -> Result<(Score, Vec<Example>)> {
-        let (rule, sampling) =
-            (settings.reward.unwrap_or(Rule::Exact), (settings.eval_temperature as f32, settings.seed));
+        let (rule, sampling) = (
+            settings.reward.as_ref().and_then(RewardName::rule).unwrap_or(Rule::Exact),
+            (settings.eval_temperature as f32, settings.seed),
+        );
         let progress = |done| self.tell(Event::Scoring { done, total: held_out.len() });
         let (score, rollouts) = clotho_train::examine((backend, chat), held_out, rule, sampling, progress)?;
         self.tell(Event::Scored(&score));
@@ -101,10 +128,26 @@ impl App {
             prompt: question.asked.clone(),
             answer: question.answer.clone(),
             success: rollout.is_success(),
-            reply: rollout.reply.text,
+            reply: rollout.episode.text().into(),
         });
         Ok((score, examples.collect()))
     }
+}
+
+fn examples(items: &[Item], rollouts: &[Rollout]) -> Vec<Example> {
+    let example = |(item, rollout): (&Item, &Rollout)| {
+        let replies = Vec::from_iter(rollout.episode.replies.iter().map(|reply| {
+            let calls = reply.calls.iter().map(write_call);
+            Vec::from_iter([reply.text.clone()].into_iter().chain(calls)).join("\n")
+        }));
+        Example {
+            prompt: item.prompt.last().map(|message| message.content.clone()).unwrap_or_default(),
+            answer: item.answer.clone(),
+            success: rollout.is_success(),
+            reply: replies.join("\n"),
+        }
+    };
+    items.iter().zip(rollouts).take(EXAMPLES).map(example).collect()
 }
 
 /// An adapter that had held-out items from elsewhere was trained on all of its data, the usual

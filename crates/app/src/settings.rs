@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clotho_core::{Adam, Interrupt};
-use clotho_envs::{Limits, Rule, Source};
+use clotho_envs::{Limits, RewardName, Source};
 use clotho_train::{GrpoSettings, LossKind, OfflineSettings, PolicyLoss, Schedule, Truncated};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::corpus::Corpus;
 use crate::home::is_plain_name;
+use crate::services::Host;
 use crate::{App, AppError, Overrides, Result, config};
 
 pub(crate) const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
@@ -26,9 +27,14 @@ const OFFLINE_BATCH: usize = 8;
 pub struct Settings {
     pub model: String,
     pub name: Option<String>,
-    pub reward: Option<Rule>,
+    pub reward: Option<RewardName>,
     pub data: Option<PathBuf>,
     pub eval_data: Option<PathBuf>,
+    pub python: Option<PathBuf>,
+    /// Changes to the config of a YAML or Python environment.
+    pub env: Map<String, Value>,
+    pub concurrency: Option<NonZero<usize>>,
+    pub max_unscored: f64,
     pub no_eval: bool,
     pub strict: bool,
     pub trim: bool,
@@ -81,6 +87,10 @@ impl Default for Settings {
             reward: None,
             data: None,
             eval_data: None,
+            python: None,
+            env: Map::new(),
+            concurrency: None,
+            max_unscored: 0.5,
             no_eval: false,
             strict: false,
             trim: false,
@@ -122,10 +132,14 @@ impl Default for Settings {
 
 impl App {
     pub(crate) fn settings(&self, env: &str, overrides: &Overrides) -> Result<Settings> {
-        let mut settings = Settings::default().with(clotho_envs::defaults(env), None)?;
-        for (changes, file) in self.layers(None, overrides)? {
-            settings = settings.with(changes, file.as_deref())?;
-        }
+        let layered = |settings: Settings| {
+            let mut layers = self.layers(None, overrides)?.into_iter();
+            layers.try_fold(settings, |settings, (changes, file)| settings.with(changes, file.as_deref()))
+        };
+        // The user's settings say how to ask the environment for its own.
+        let asked = layered(Settings::default())?;
+        let own = clotho_envs::defaults(&asked.source(env), &Host { app: self, settings: &asked })?;
+        let settings = layered(Settings::default().with(own, Some(Path::new(env)))?)?;
         match (settings.batch_size, settings.group_size) {
             (Some(batch), group) if !batch.is_multiple_of(group) => Err(AppError::Input(format!(
                 "a batch of {batch} sequences does not divide into groups of {group}; try --batch-size {}",
@@ -175,8 +189,8 @@ impl Settings {
             "lr" | "alpha" | "beta" | "cispo_cap" | "checkpoint_minutes" | "max_memory" => {
                 (number > 0.0, "it must be above 0")
             }
-            "clip_low" => (within(0.0, 1.0), "it must be from 0 to 1"),
-            "threads" => (within(1.0, 1024.0), "it must be from 1 to 1024"),
+            "clip_low" | "max_unscored" => (within(0.0, 1.0), "it must be from 0 to 1"),
+            "threads" | "concurrency" => (within(1.0, 1024.0), "it must be from 1 to 1024"),
             "name" => (
                 self.name.as_deref().is_some_and(|name| is_plain_name(name) && name != "live"),
                 "a name has letters, digits, `.`, `_` and `-`, starts with a letter or a \
@@ -197,18 +211,26 @@ impl Settings {
     pub(crate) fn source(&self, env: &str) -> Source {
         Source {
             env: env.to_owned(),
-            reward: self.reward,
+            reward: self.reward.clone(),
             data: self.data.clone(),
             eval_data: self.eval_data.clone(),
+            python: self.python.clone(),
+            changes: self.env.clone(),
         }
     }
 
-    pub(crate) fn grpo(&self) -> GrpoSettings {
+    /// `longest` is the most tokens that the backend has room for.
+    pub(crate) fn limits(&self, temperature: f64, longest: usize) -> Limits {
+        let limits = Limits { max_length: longest, ..Limits::new(self.max_tokens, temperature as f32) };
+        Limits { concurrency: self.concurrency.map_or(limits.concurrency, NonZero::get), ..limits }
+    }
+
+    pub(crate) fn grpo(&self, longest: usize) -> GrpoSettings {
         GrpoSettings {
             seed: self.seed,
             groups: self.batch_size.map_or(4, |sequences| sequences / self.group_size),
             group_size: self.group_size,
-            limits: Limits { max_tokens: self.max_tokens, temperature: self.temperature as f32 },
+            limits: self.limits(self.temperature, longest),
             loss: PolicyLoss {
                 kind: self.loss,
                 clip_low: self.clip_low as f32,
@@ -219,6 +241,7 @@ impl Settings {
             truncated: self.truncated,
             refill_rounds: self.refill_rounds,
             keep_equal_groups: self.keep_equal_groups,
+            max_unscored: self.max_unscored,
             shuffle: !self.no_shuffle,
         }
     }

@@ -1,27 +1,34 @@
 //! An environment, cut down to the items that a model can take.
 
-use clotho_core::{BackendError, TokenId};
-use clotho_envs::{Environment, Item, Loaded, Purpose, RewardError};
+use std::collections::BTreeMap;
+
+use clotho_agent::{Agent, Episode, Workspace};
+use clotho_chat::Conversation;
+use clotho_core::{BackendError, TokenId, Tools};
+use clotho_envs::{Environment, Grade, Item, Loaded, Purpose, RewardError, Rollout};
 
 use crate::models::Located;
+use crate::services::Host;
 use crate::settings::Settings;
 use crate::{App, AppError, Result};
 
 /// Skipped rows that are named, before the rest are only counted.
 const MOST_NAMED: usize = 20;
+/// The tokens that tools and later turns may add to a prompt, unless --max-length says otherwise.
+const AGENT_ROOM: usize = 8192;
 
 pub(crate) struct Task {
     whole: Box<dyn Environment>,
     training: Vec<Item>,
     held_out: Vec<Item>,
-    /// Tokens in the longest prompt with its reply.
+    /// Tokens in the longest prompt with all that may follow it.
     pub longest: usize,
     pub skipped: usize,
 }
 
 impl App {
     pub(crate) fn load_items(&self, env: &str, settings: &Settings, purpose: Purpose) -> Result<Loaded> {
-        Ok(clotho_envs::load(&settings.source(env), purpose, &self.hub)?)
+        Ok(clotho_envs::load(&settings.source(env), purpose, &Host { app: self, settings })?)
     }
 
     /// An item that does not fit is skipped like a bad row: named and counted, never cut short.
@@ -44,7 +51,7 @@ impl App {
                 if self.interrupt.is_raised() {
                     return Err(BackendError::Interrupted.into());
                 }
-                match length(item, model, settings) {
+                match length(item, env.agent(item), model, settings) {
                     Ok(length) => {
                         longest = length.max(longest);
                         kept.push(item.clone());
@@ -87,12 +94,17 @@ impl App {
     }
 }
 
-/// The tokens of an item's prompt and its longest reply, or why the model cannot take it.
-fn length(item: &Item, model: &Located, settings: &Settings) -> Result<usize, String> {
-    let tokens = model.chat.prompt(&item.prompt).map_err(|error| error.to_string())?;
+/// The tokens of an item's prompt and the most that may follow, or why the model cannot take it.
+fn length(item: &Item, agent: &Agent, model: &Located, settings: &Settings) -> Result<usize, String> {
+    let tools = agent.toolbox.schemas().or(item.tools.as_ref()).map(Tools::schemas).unwrap_or_default();
+    let conversation = Conversation { tools: &tools, ..Conversation::prompt(&item.prompt) };
+    let tokens = model.chat.prepare(&conversation, "").map_err(|error| error.to_string())?.tokens;
     check_tokens(&tokens, model)?;
     let (prompt, (limit, whose)) = (tokens.len(), length_limit(model, settings));
     match settings.max_tokens {
+        reply if prompt + reply <= limit && agent.toolbox.schemas().is_some() => {
+            Ok(settings.max_length.unwrap_or(prompt + reply + AGENT_ROOM).min(limit))
+        }
         reply if prompt + reply <= limit => Ok(prompt + reply),
         reply => Err(format!(
             "a prompt of {prompt} tokens and a reply of {reply} exceed {whose} of {limit}; shorten the \
@@ -134,7 +146,24 @@ impl Environment for Task {
         &self.held_out
     }
 
-    fn reward(&self, item: &Item, reply: &str) -> Result<f32, RewardError> {
-        self.whole.reward(item, reply)
+    fn agent(&self, item: &Item) -> &Agent {
+        self.whole.agent(item)
+    }
+
+    fn reward(
+        &self,
+        item: &Item,
+        episode: &Episode,
+        workspace: &Workspace<'_>,
+    ) -> Result<Grade, RewardError> {
+        self.whole.reward(item, episode, workspace)
+    }
+
+    fn review(&self, items: &[&Item], rollouts: &mut [Rollout]) {
+        self.whole.review(items, rollouts);
+    }
+
+    fn report(&self) -> Result<BTreeMap<String, f64>, RewardError> {
+        self.whole.report()
     }
 }

@@ -185,7 +185,7 @@ impl App {
             method.as_ref(),
             &schedule,
             progress,
-            &mut Reporting { app: self, run, warned: false },
+            &mut Reporting { app: self, run, warned: false, told_unscored: false },
         )? {
             Ending::Interrupted => return Err(BackendError::Interrupted.into()),
             Ending::Plateau(why) => self.warn(format!("learning stopped short of mastery: {why}")),
@@ -240,9 +240,17 @@ struct Reporting<'a> {
     app: &'a App,
     run: &'a mut Run,
     warned: bool,
+    told_unscored: bool,
 }
 
 impl Journal for Reporting<'_> {
+    /// Once, since it is likely to be the same each time. The metrics count them all.
+    fn unscored(&mut self, why: &str) {
+        if !std::mem::replace(&mut self.told_unscored, true) {
+            self.app.warn(format!("a rollout could not be scored, and is left out: {why}"));
+        }
+    }
+
     fn record(&mut self, metrics: &Metrics) -> Result<(), TrainError> {
         self.run.append(metrics).map_err(|error| TrainError::Journal(error.into()))?;
         self.app.tell(Event::Stepped(metrics));

@@ -1,6 +1,7 @@
 //! Messages to tokens and back, with the model's own template and tokenizer. The text is that
 //! of transformers' `apply_chat_template`. Nothing here knows about weights.
 
+pub mod calls;
 mod chat;
 mod codec;
 mod detokenizer;
@@ -9,6 +10,7 @@ mod folder;
 pub mod hermes;
 mod policy;
 mod reply;
+mod sequel;
 mod template;
 mod tools;
 mod vocabulary;

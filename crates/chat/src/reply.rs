@@ -12,11 +12,8 @@ impl Chat {
         let mut said: Vec<_> = sample.tokens.iter().map(|token| token.id).collect();
         said.pop_if(|last| sample.stop == StopReason::Stop && self.stop_tokens().contains(last));
         let said = self.decode(&said).map_err(|error| BackendError::Failed(error.into()))?;
-        Ok(Reply {
-            text: prompt.opening + &said,
-            stop: sample.stop,
-            trace: Some(Trace { prompt: prompt.tokens, sampled: sample.tokens }),
-        })
+        let trace = Some(Trace { prompt: prompt.tokens, sampled: sample.tokens });
+        Ok(Reply { trace, ..Reply::new(prompt.opening + &said, sample.stop) })
     }
 
     /// What the model would have to draw after `prompt`, which was prepared from `asked`, to give this

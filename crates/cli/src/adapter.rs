@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use clap::Subcommand;
 use clotho_app::packaging::{Dtype, Format, Packaged, Request};
-use clotho_app::{App, AppError};
+use clotho_app::{AdapterInfo, App, AppError};
 
-use crate::report::{self, fields, printable};
+use crate::report::{count, fields, gain, printable, score, table};
 use crate::{Output, output};
 
 #[derive(Subcommand)]
@@ -48,20 +48,65 @@ pub enum AdapterCommand {
 impl AdapterCommand {
     pub fn run(self, app: &App) -> Result<Output, AppError> {
         Ok(match self {
-            Self::List => output(app.adapters()?.as_slice(), report::adapters),
-            Self::Show { name } => output(&app.adapter(&name)?, report::adapter),
+            Self::List => output(app.adapters()?.as_slice(), adapters),
+            Self::Show { name } => output(&app.adapter(&name)?, adapter),
             Self::Export { name, format, output: path, dtype } => output(
                 &app.export_adapter(&Request { adapter: name, format, dtype, output: path })?,
                 packaged,
             ),
-            Self::Import { folder, name } => {
-                output(&app.import_adapter(&folder, name.as_deref())?, report::adapter)
-            }
+            Self::Import { folder, name } => output(&app.import_adapter(&folder, name.as_deref())?, adapter),
             Self::Remove { name } => {
                 output(&app.remove_adapter(&name)?, |it| format!("Removed {}.\n", it.name))
             }
         })
     }
+}
+
+fn adapters(adapters: &[AdapterInfo]) -> String {
+    if adapters.is_empty() {
+        return "No adapters yet. Make one with `clotho train grpo tickets`.\n".into();
+    }
+    let row = |adapter: &AdapterInfo| {
+        let gain = adapter.origin.as_ref().map(|origin| gain(&origin.before, &origin.after));
+        [
+            adapter.name.clone(),
+            printable(&adapter.base_model),
+            adapter.rank.to_string(),
+            gain.unwrap_or_default(),
+        ]
+    };
+    table(["adapter", "base model", "rank", "success"], adapters.iter().map(row))
+}
+
+fn adapter(adapter: &AdapterInfo) -> String {
+    let origin = adapter.origin.as_ref();
+    fields([
+        ("adapter", Some(adapter.name.clone())),
+        ("path", Some(adapter.path.display().to_string())),
+        ("base model", Some(printable(&adapter.base_model))),
+        ("revision", adapter.base_revision.as_deref().map(printable)),
+        ("parent", origin.and_then(|it| it.parent.as_ref()).map(|parent| parent.display().to_string())),
+        ("lora", Some(format!("rank {}, alpha {}", adapter.rank, adapter.alpha))),
+        (
+            "training",
+            origin.map(|it| {
+                format!("{} steps of {} on {}, seed {}", it.steps, it.method, it.env, it.config.seed)
+            }),
+        ),
+        (
+            "learned from",
+            origin.map(|it| &it.learned_from).filter(|it| !it.trajectories.is_empty()).map(|it| {
+                format!(
+                    "{} in {}",
+                    count(it.ratings.len(), "rating"),
+                    count(it.trajectories.len(), "trajectory")
+                )
+            }),
+        ),
+        ("run", origin.map(|it| it.run_id.clone())),
+        ("before", origin.and_then(|it| it.before.as_ref()).map(score)),
+        ("after", origin.and_then(|it| it.after.as_ref()).map(score)),
+    ])
 }
 
 fn packaged(Packaged { dtype, output, card, kept, .. }: &Packaged) -> String {

@@ -4,13 +4,17 @@
 mod adapter;
 mod args;
 mod chart;
+mod env;
 mod export;
 mod filter;
 mod import;
+mod improve;
 mod judge;
+mod process;
 mod progress;
 mod report;
 mod serve;
+mod train;
 mod trajectories;
 
 use std::io::Write;
@@ -18,12 +22,12 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use clap::Parser;
-use clotho_app::{App, AppError, Finding, Interrupt, Objective};
+use clotho_app::{App, AppError, Finding, Interrupt, Remote};
 use console::style;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::args::{Cli, Command, RunCommand, TrainCommand};
+use crate::args::{Cli, Command, RunCommand};
 use crate::progress::Progress;
 
 const FAILED: u8 = 1;
@@ -75,22 +79,20 @@ fn execute(cli: Cli) -> Output {
 
 fn run(Cli { command, json }: Cli, app: &Arc<App>) -> Result<Output, AppError> {
     Ok(match command {
-        Command::Train(TrainCommand::Grpo(args)) => {
-            output(&app.train_grpo(&args.env, &args::overrides(&args, &args.task))?, report::trained)
-        }
-        Command::Train(TrainCommand::Sft(args)) => {
-            output(&app.train_offline(Objective::Sft, &args::overrides(&args, &args.task))?, report::trained)
-        }
-        Command::Train(TrainCommand::Dpo(args)) => {
-            let overrides = args::overrides(&args, &args.offline.task);
-            output(&app.train_offline(Objective::Dpo, &overrides)?, report::trained)
-        }
-        Command::Train(TrainCommand::Kto(args)) => {
-            let overrides = args::overrides(&args, &args.offline.task);
-            output(&app.train_offline(Objective::Kto, &overrides)?, report::trained)
-        }
+        Command::Train(command) => command.run(app)?,
+        Command::Improve(command) => command.run(app)?,
+        Command::Env(command) => command.run(app)?,
         Command::Eval(args) => {
-            output(&app.evaluate(&args.env, &args::overrides(&args, &args.task))?, report::evaluation)
+            let overrides = args::overrides(&args, &args.task);
+            let evaluation = match args.base_url.zip(args.task.model) {
+                Some((base_url, model)) => app.evaluate_remote(
+                    &args.env,
+                    &Remote { base_url, model, key_env: args.key_env },
+                    &overrides,
+                ),
+                None => app.evaluate(&args.env, &overrides),
+            };
+            output(&evaluation?, report::evaluation)
         }
         Command::Run(RunCommand::List) => output(app.runs()?.as_slice(), report::runs),
         Command::Run(RunCommand::Status(run)) => {

@@ -1,8 +1,6 @@
 //! Results as text for people.
 
-use clotho_app::{
-    AdapterInfo, Check, Evaluation, Example, Finding, Metrics, RunDetail, RunInfo, Score, Status, Trained,
-};
+use clotho_app::{Check, Evaluation, Example, Finding, Metrics, RunDetail, RunInfo, Score, Status, Trained};
 use console::{Alignment, measure_text_width, pad_str, style, truncate_str};
 
 use crate::chart;
@@ -19,7 +17,9 @@ pub fn trained(Trained { detail, examples_before, examples_after }: &Trained) ->
 
 pub fn evaluation(evaluation: &Evaluation) -> String {
     let shown = evaluation.examples.iter().map(|shown| example(shown, [("reply", shown)].into_iter()));
-    format!("{}{}\n", String::from_iter(shown), score(&evaluation.score))
+    let details =
+        evaluation.score.details.iter().map(|(name, mean)| format!("  {} {mean:.2}\n", printable(name)));
+    format!("{}{}\n{}", String::from_iter(shown), score(&evaluation.score), String::from_iter(details))
 }
 
 pub fn results(RunDetail { run, metrics, .. }: &RunDetail) -> String {
@@ -64,58 +64,11 @@ pub fn runs(runs: &[RunInfo]) -> String {
             run.run_id.clone(),
             run.status.to_string(),
             step,
-            gain(run.before, run.after),
+            gain(&run.before, &run.after),
             run.adapter.clone().unwrap_or_default(),
         ]
     };
     table(["run", "status", "step", "success", "adapter"], runs.iter().map(row))
-}
-
-pub fn adapters(adapters: &[AdapterInfo]) -> String {
-    if adapters.is_empty() {
-        return "No adapters yet. Make one with `clotho train grpo tickets`.\n".into();
-    }
-    let row = |adapter: &AdapterInfo| {
-        let gain = adapter.origin.as_ref().map(|origin| gain(origin.before, origin.after));
-        [
-            adapter.name.clone(),
-            printable(&adapter.base_model),
-            adapter.rank.to_string(),
-            gain.unwrap_or_default(),
-        ]
-    };
-    table(["adapter", "base model", "rank", "success"], adapters.iter().map(row))
-}
-
-pub fn adapter(adapter: &AdapterInfo) -> String {
-    let origin = adapter.origin.as_ref();
-    fields([
-        ("adapter", Some(adapter.name.clone())),
-        ("path", Some(adapter.path.display().to_string())),
-        ("base model", Some(printable(&adapter.base_model))),
-        ("revision", adapter.base_revision.as_deref().map(printable)),
-        ("parent", origin.and_then(|it| it.parent.as_ref()).map(|parent| parent.display().to_string())),
-        ("lora", Some(format!("rank {}, alpha {}", adapter.rank, adapter.alpha))),
-        (
-            "training",
-            origin.map(|it| {
-                format!("{} steps of {} on {}, seed {}", it.steps, it.method, it.env, it.config.seed)
-            }),
-        ),
-        (
-            "learned from",
-            origin.map(|it| &it.learned_from).filter(|it| !it.trajectories.is_empty()).map(|it| {
-                format!(
-                    "{} in {}",
-                    count(it.ratings.len(), "rating"),
-                    count(it.trajectories.len(), "trajectory")
-                )
-            }),
-        ),
-        ("run", origin.map(|it| it.run_id.clone())),
-        ("before", origin.and_then(|it| it.before.as_ref()).map(score)),
-        ("after", origin.and_then(|it| it.after.as_ref()).map(score)),
-    ])
 }
 
 pub fn checks(checks: &[Check]) -> String {
@@ -132,7 +85,7 @@ pub fn checks(checks: &[Check]) -> String {
 }
 
 pub fn score(score: &Score) -> String {
-    let Score { n, reward, success, low, high, truncated, unscored, nll } = *score;
+    let Score { n, reward, success, low, high, truncated, unscored, nll, .. } = *score;
     let [success, low, high] = [success, low, high].map(|share| share * 100.0);
     let mut text =
         format!("{success:.1}% success (95%: {low:.1} to {high:.1}), reward {reward:.2}, on {n} items");
@@ -186,9 +139,11 @@ fn standing(run: &RunInfo) -> String {
     format!("{} at step {} of {}{mastered}", run.status, run.step, run.planned_steps)
 }
 
-fn gain(before: Option<Score>, after: Option<Score>) -> String {
-    Vec::from_iter([before, after].iter().flatten().map(|score| format!("{:.0}%", score.success * 100.0)))
-        .join(" → ")
+pub fn gain(before: &Option<Score>, after: &Option<Score>) -> String {
+    Vec::from_iter(
+        [before, after].into_iter().flatten().map(|score| format!("{:.0}%", score.success * 100.0)),
+    )
+    .join(" → ")
 }
 
 /// Lines of a name and a value, leaving out those without one.

@@ -25,7 +25,7 @@ pub use id::{TrajectoryId, TurnId};
 pub use interrupt::Interrupt;
 pub use message::{Message, Role, ToolCall, Tools, split_thinking};
 pub use outcome::{Finish, Outcome, Usage};
-pub use policy::{Policy, PolicyError, Reply, ReplyRequest, Trace};
+pub use policy::{CallFormat, Policy, PolicyError, Reply, ReplyRequest, Trace};
 pub use rating::{Preference, Rater, Rating, Scope, Verdict};
 pub use redact::Redactor;
 pub use rng::Rng;

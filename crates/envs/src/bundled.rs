@@ -24,7 +24,7 @@ pub(crate) enum Bundled {
 }
 
 /// The settings that a bundled environment brings, without loading it. Empty for any other.
-pub fn defaults(env: &str) -> Map<String, Value> {
+pub(crate) fn defaults(env: &str) -> Map<String, Value> {
     let settings: &[(&str, Value)] = match Bundled::named(env) {
         // Chosen on a split of the training rows. With longer replies, copying out a whole sentence
         // earns partial credit and the model settles there; large groups find the rare right reply.

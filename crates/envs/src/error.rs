@@ -38,6 +38,14 @@ pub enum EnvError {
     Download { error: HubError, instead: &'static str },
     #[error("the hub dataset `{id}` {flaw}")]
     Layout { id: String, flaw: clotho_datasets::Flaw },
+    /// The message names the cause and the cure.
+    #[error("{0}")]
+    Invalid(String),
+    /// Through no fault in what was asked.
+    #[error("{0}")]
+    Failed(String),
+    #[error(transparent)]
+    Agent(#[from] clotho_agent::AgentError),
     #[error("interrupted")]
     Interrupted,
 }
@@ -47,7 +55,7 @@ impl EnvError {
     pub fn is_input(&self) -> bool {
         match self {
             Self::Download { error, .. } => error.is_input(),
-            Self::Interrupted => false,
+            Self::Failed(_) | Self::Interrupted => false,
             _ => true,
         }
     }

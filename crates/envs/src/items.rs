@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::reward::Reward;
 use crate::{EnvError, Item};
 
-const COLUMNS: [Column; 2] = [
+static COLUMNS: [Column; 2] = [
     Column::required(
         "prompt",
         &["prompts", "question", "questions", "problem", "query", "instruction", "input", "messages"],
@@ -59,10 +59,11 @@ impl DataFile {
         Self { name: format!("{dataset}/{file}"), content: Content::OnDisk(path) }
     }
 
-    fn rows(&self) -> Result<Rows, ReadError> {
+    fn rows(&self, reward: Reward) -> Result<Rows, ReadError> {
+        let columns = if matches!(reward, Reward::Deferred) { &COLUMNS[..1] } else { &COLUMNS };
         match &self.content {
-            Content::BuiltIn(text) => Rows::from_reader(&self.name, text.as_bytes(), &COLUMNS),
-            Content::OnDisk(path) => Rows::open_as(&self.name, path, &COLUMNS),
+            Content::BuiltIn(text) => Rows::from_reader(&self.name, text.as_bytes(), columns),
+            Content::OnDisk(path) => Rows::open_as(&self.name, path, columns),
         }
     }
 }
@@ -75,7 +76,7 @@ pub(crate) fn read(
 ) -> Result<Vec<Item>, EnvError> {
     let (mut items, mut bad) = (Vec::new(), Vec::new());
     for file in files {
-        for row in file.rows()? {
+        for row in file.rows(reward)? {
             match row?.and_then(|row| item(row, reward)) {
                 Ok(item) => items.push(item),
                 Err(row) => bad.push(row.to_string()),
@@ -96,7 +97,12 @@ pub(crate) fn read(
 fn item(Row { place, fields }: Row, reward: Reward) -> Result<Item, BadRow> {
     let origin = place.to_string();
     let item = || {
-        Ok(Item { prompt: prompt(&fields["prompt"])?, answer: answer(&fields["answer"], reward)?, origin })
+        let prompt = prompt(&fields["prompt"])?;
+        let answer = match reward {
+            Reward::Deferred => String::new(),
+            _ => answer(&fields["answer"], reward)?,
+        };
+        Ok(Item::new(prompt, answer, origin))
     };
     item().map_err(|flaw| BadRow { place, flaw })
 }

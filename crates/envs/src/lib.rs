@@ -4,6 +4,7 @@
 //! sees to it that no held-out prompt is among the training items.
 
 mod bundled;
+pub mod described;
 mod environment;
 mod error;
 mod hub;
@@ -11,16 +12,21 @@ mod items;
 pub mod judge;
 mod load;
 mod number;
+pub mod python;
+mod rated;
 mod reward;
 mod rollout;
+mod services;
 mod source;
 mod split;
 
-pub use bundled::defaults;
-pub use environment::{Environment, Item, RewardError, fingerprint};
+pub use clotho_agent::{Episode, Workspace};
+pub use environment::{Environment, Grade, Item, RewardError, fingerprint};
 pub use error::EnvError;
-pub use load::{Loaded, Purpose, load};
-pub use reward::Rule;
+pub use load::{Loaded, Purpose, defaults, load};
+pub use rated::Rated;
+pub use reward::{RewardName, Rule};
 pub use rollout::{Attempt, Limits, Rollout, roll_out};
+pub use services::{JudgeChoice, RewardModel, Services};
 pub use source::Source;
 pub use split::PromptKey;

@@ -1,14 +1,18 @@
 //! Gathers the two sides of an environment, reading and downloading only what the purpose needs.
 
+use clotho_agent::{Episode, Workspace};
 use clotho_remote::Hub;
+use serde_json::{Map, Value};
 
-use crate::bundled::Bundled;
+use crate::bundled::{self, Bundled};
 use crate::hub::Dataset;
 use crate::items::{self, DataFile};
 use crate::reward::Reward;
 use crate::source::Kind;
 use crate::split::{self, Side};
-use crate::{EnvError, Environment, Item, RewardError, Source};
+use crate::{
+    EnvError, Environment, Grade, Item, Rated, RewardError, RewardName, Services, Source, described, python,
+};
 
 /// A side that the purpose does not need may be left empty.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,7 +29,31 @@ pub struct Loaded {
     pub overlap: usize,
 }
 
-pub fn load(source: &Source, purpose: Purpose, hub: &Hub) -> Result<Loaded, EnvError> {
+const YAML: [&str; 2] = ["yaml", "yml"];
+const PYTHON: [&str; 1] = ["py"];
+
+/// The settings of training that an environment brings, without loading its items.
+pub fn defaults(source: &Source, services: &dyn Services) -> Result<Map<String, Value>, EnvError> {
+    match (source.file_of(&YAML), source.file_of(&PYTHON)) {
+        (Some(file), _) => described::defaults(file, source, services),
+        (_, Some(file)) => python::defaults(file, source, services),
+        _ => Ok(bundled::defaults(&source.env)),
+    }
+}
+
+pub fn load(source: &Source, purpose: Purpose, services: &dyn Services) -> Result<Loaded, EnvError> {
+    let mut loaded = match (source.file_of(&YAML), source.file_of(&PYTHON)) {
+        (Some(file), _) => described::load(file, source, purpose, services)?,
+        (_, Some(file)) => python::load(file, source, purpose, services)?,
+        _ => quiz(source, purpose, services.hub())?,
+    };
+    if let Some(name) = source.reward.as_ref().and_then(RewardName::model) {
+        loaded.env = Box::new(Rated { items: loaded.env, model: services.reward_model(name)? });
+    }
+    Ok(loaded)
+}
+
+fn quiz(source: &Source, purpose: Purpose, hub: &Hub) -> Result<Loaded, EnvError> {
     let (kind, reward) = source.resolve()?;
     let mut loader = Loader { source, purpose, hub, reward, skipped: Vec::new() };
     let given = source.eval_data.as_deref().map(|path| loader.read(&[DataFile::at(path)])).transpose()?;
@@ -47,11 +75,11 @@ pub fn load(source: &Source, purpose: Purpose, hub: &Hub) -> Result<Loaded, EnvE
 }
 
 impl Purpose {
-    fn trains(self) -> bool {
+    pub fn trains(self) -> bool {
         self != Self::Evaluate
     }
 
-    fn evaluates(self) -> bool {
+    pub fn evaluates(self) -> bool {
         self != Self::Train { evaluate: false }
     }
 }
@@ -134,7 +162,7 @@ impl Environment for Quiz {
         &self.held_out
     }
 
-    fn reward(&self, item: &Item, reply: &str) -> Result<f32, RewardError> {
-        self.reward.of(&item.answer, reply)
+    fn reward(&self, item: &Item, episode: &Episode, _: &Workspace<'_>) -> Result<Grade, RewardError> {
+        self.reward.of(&item.answer, episode.text()).map(Grade::from)
     }
 }

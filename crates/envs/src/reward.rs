@@ -47,12 +47,61 @@ impl fmt::Display for Rule {
     }
 }
 
+/// What `--reward` says: a rule, or `model:NAME`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub enum RewardName {
+    Rule(Rule),
+    Model(String),
+}
+
+impl RewardName {
+    pub fn rule(&self) -> Option<Rule> {
+        if let Self::Rule(rule) = self { Some(*rule) } else { None }
+    }
+
+    pub fn model(&self) -> Option<&str> {
+        if let Self::Model(name) = self { Some(name) } else { None }
+    }
+}
+
+impl FromStr for RewardName {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        match name.trim().strip_prefix("model:").map(str::trim) {
+            Some("") => Err("`model:` needs the name of an adapter from `clotho train reward`".into()),
+            Some(model) => Ok(Self::Model(model.into())),
+            None => name.parse().map(Self::Rule).map_err(|why| format!("{why}, or model:NAME")),
+        }
+    }
+}
+
+impl TryFrom<String> for RewardName {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        name.parse()
+    }
+}
+
+impl From<RewardName> for String {
+    fn from(name: RewardName) -> Self {
+        match name {
+            RewardName::Rule(rule) => rule.to_string(),
+            RewardName::Model(model) => format!("model:{model}"),
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Reward {
     Rule(Rule),
     /// The share of the reply that is the answer. It rises as the model learns to say less, long
     /// before any reply is exact.
     Share,
+    /// A reward model does the scoring, so a row needs no answer.
+    Deferred,
 }
 
 impl Reward {
@@ -81,7 +130,7 @@ impl Reward {
             Self::Share if reply.contains(&answer) => {
                 answer.chars().count() as f32 / reply.chars().count() as f32
             }
-            Self::Share => 0.0,
+            Self::Share | Self::Deferred => 0.0,
         })
     }
 }

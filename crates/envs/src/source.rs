@@ -3,23 +3,27 @@
 use std::path::{Path, PathBuf};
 
 use clotho_datasets::{Problem, ReadError, is_data_file};
-use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
 use crate::bundled::Bundled;
 use crate::hub::Dataset;
 use crate::reward::Reward;
-use crate::{EnvError, Rule};
+use crate::{EnvError, RewardName};
 
-#[derive(Clone, Debug, Serialize, Deserialize, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Source {
-    /// A bundled name, a data file, or a hub dataset as `owner/name` or `owner/name:subset`.
+    /// A bundled name, a YAML, Python or data file, or a hub dataset as `owner/name` or `owner/name:subset`.
     pub env: String,
-    /// Needed for a file or a dataset, and refused for a bundled environment.
-    pub reward: Option<Rule>,
+    /// Needed for a file or a dataset, and only a reward model may replace an environment's own.
+    pub reward: Option<RewardName>,
     /// Replaces the training items of a bundled environment.
     pub data: Option<PathBuf>,
     /// Replaces the held-out items.
     pub eval_data: Option<PathBuf>,
+    /// The interpreter of a Python environment.
+    pub python: Option<PathBuf>,
+    /// Changes to a YAML or Python environment's config: the `--env.x` flags.
+    pub changes: Map<String, Value>,
 }
 
 #[derive(Clone, Copy)]
@@ -30,15 +34,24 @@ pub(crate) enum Kind<'a> {
 }
 
 impl Source {
+    /// The file, if it has one of these extensions.
+    pub(crate) fn file_of(&self, extensions: &[&str]) -> Option<&Path> {
+        let path = Path::new(&self.env);
+        path.extension()
+            .is_some_and(|own| extensions.iter().any(|it| own.eq_ignore_ascii_case(it)))
+            .then_some(path)
+    }
+
     /// Checks that the parts fit together, before anything is read or downloaded.
     pub(crate) fn resolve(&self) -> Result<(Kind<'_>, Reward), EnvError> {
         let kind = Kind::of(&self.env)?;
-        let reward = match (kind, self.reward) {
-            (Kind::Bundled(bundled), None) => bundled.reward(),
+        let reward = match (kind, &self.reward) {
+            (Kind::Bundled(bundled), None | Some(RewardName::Model(_))) => bundled.reward(),
             (Kind::Bundled(bundled), Some(_)) => return Err(EnvError::OwnReward(bundled.name())),
             _ if self.data.is_some() => return Err(EnvError::DataTwice(self.env.clone())),
             (_, None) => return Err(EnvError::NoReward(self.env.clone())),
-            (_, Some(rule)) => Reward::Rule(rule),
+            (_, Some(RewardName::Rule(rule))) => Reward::Rule(*rule),
+            (_, Some(RewardName::Model(_))) => Reward::Deferred,
         };
         Ok((kind, reward))
     }

@@ -65,7 +65,7 @@ mod tests {
     use super::*;
 
     fn item(prompt: &str) -> Item {
-        Item { prompt: vec![Message::new(Role::User, prompt)], answer: "a".into(), origin: "test".into() }
+        Item::new(vec![Message::new(Role::User, prompt)], "a", "test")
     }
 
     #[test]

@@ -1,11 +1,15 @@
 #![cfg(test)]
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use clotho_core::{Message, Role};
-use clotho_envs::{EnvError, Item, Loaded, Purpose, Rule, Source, defaults, fingerprint, load};
-use clotho_remote::RepoKind;
+use clotho_core::{Message, Policy, Reply, Role, StopReason};
+use clotho_envs::{
+    EnvError, Item, JudgeChoice, Loaded, Purpose, RewardModel, RewardName, Rule, Services, Source, defaults,
+    fingerprint, load,
+};
 use clotho_remote::mock::MockHub;
+use clotho_remote::{Hub, RepoKind};
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -16,6 +20,33 @@ const NO_EVAL: Purpose = Purpose::Train { evaluate: false };
 struct World {
     dir: TempDir,
     hub: MockHub,
+}
+
+/// A hub, and no models.
+struct Offline(Hub);
+
+impl Services for Offline {
+    fn hub(&self) -> &Hub {
+        &self.0
+    }
+
+    fn home(&self) -> &Path {
+        Path::new("absent")
+    }
+
+    fn key(&self, _: &str) -> Option<String> {
+        None
+    }
+
+    fn warn(&self, _: &str) {}
+
+    fn reward_model(&self, name: &str) -> Result<Arc<dyn RewardModel>, EnvError> {
+        Err(EnvError::Invalid(format!("no {name}")))
+    }
+
+    fn judge(&self, _: &JudgeChoice) -> Result<Option<Box<dyn Policy + Send>>, EnvError> {
+        Ok(None)
+    }
 }
 
 impl World {
@@ -38,7 +69,11 @@ impl World {
     }
 
     fn load(&self, source: &Source, purpose: Purpose) -> Result<Loaded, EnvError> {
-        load(source, purpose, &self.hub.client(self.dir.path(), &[]))
+        load(source, purpose, &Offline(self.hub.client(self.dir.path(), &[])))
+    }
+
+    fn defaults(&self, env: &str) -> serde_json::Map<String, serde_json::Value> {
+        defaults(&bundled(env), &Offline(self.hub.client(self.dir.path(), &[]))).unwrap()
     }
 
     fn sizes(&self, source: &Source, purpose: Purpose) -> (usize, usize, usize) {
@@ -58,11 +93,11 @@ impl World {
 }
 
 fn bundled(env: &str) -> Source {
-    Source { env: env.into(), reward: None, data: None, eval_data: None }
+    Source { env: env.into(), ..Source::default() }
 }
 
 fn scored(env: &str) -> Source {
-    Source { reward: Some(Rule::Number), ..bundled(env) }
+    Source { reward: Some(RewardName::Rule(Rule::Number)), ..bundled(env) }
 }
 
 fn sums(range: std::ops::Range<u32>) -> String {
@@ -89,11 +124,16 @@ fn every_bundled_environment_scores_one_good_and_one_bad_rollout() {
         [("tickets", "tickets", "Accra"), ("gsm8k", "gsm8k", r"\boxed{1}"), ("gsm8k_tinker", "gsm8k", "1.0")]
     {
         let Loaded { env, skipped, .. } = world.load(&bundled(name), TRAIN).unwrap();
-        let rewards = [good, "Oslo, 77"].map(|reply| env.reward(&env.training()[0], reply));
+        let rewards = [good, "Oslo, 77"].map(|reply| {
+            let item = &env.training()[0];
+            let (mut episode, workspace) = item.begin(env.agent(item));
+            episode.take(Reply::new(reply, StopReason::Stop), workspace.agent);
+            env.reward(item, &episode, &workspace).map(|grade| grade.total)
+        });
         assert_eq!((env.name(), rewards, skipped), (known_as, [Ok(1.0), Ok(0.0)], vec![]));
-        assert!(defaults(name)["max_tokens"].is_u64());
+        assert!(world.defaults(name)["max_tokens"].is_u64());
     }
-    assert!(defaults("data.jsonl").is_empty());
+    assert!(world.defaults("data.jsonl").is_empty());
 }
 
 #[test]
@@ -109,7 +149,7 @@ fn tickets_need_no_hub_and_stay_held_out_from_other_data() {
 #[test]
 fn gsm8k_asks_for_a_box_and_keeps_only_the_final_number() {
     let env = with_gsm8k().load(&bundled("gsm8k"), Purpose::Evaluate).unwrap().env;
-    let Item { prompt, answer, origin } = &env.held_out()[0];
+    let Item { prompt, answer, origin, .. } = &env.held_out()[0];
     assert!(prompt[0].content.starts_with("What is 8 + 1?\n\n") && prompt[0].content.contains(r"\boxed{}"));
     assert_eq!([answer, origin], ["9", "openai/gsm8k/main/test-00000-of-00001.parquet:1"]);
 }

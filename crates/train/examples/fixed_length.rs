@@ -10,7 +10,7 @@ use std::time::Duration;
 use clotho_chat::Chat;
 use clotho_core::{Adam, Backend, Interrupt, Message, Role};
 use clotho_engine::{Adapter, BaseModel, Config, Cpu, KernelPath, Local, Model};
-use clotho_envs::{Environment, Item, Limits, RewardError};
+use clotho_envs::{Environment, Episode, Grade, Item, Limits, RewardError, Workspace};
 use clotho_train::{
     Grpo, GrpoSettings, Journal, Metrics, PolicyLoss, Progress, Schedule, TrainError, Truncated, train,
 };
@@ -25,11 +25,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let item = |line: &str| -> Result<Item, Box<dyn Error>> {
         let row: Value = serde_json::from_str(line)?;
         let question = row["question"].as_str().ok_or("a row has no `question`")?;
-        Ok(Item {
-            prompt: vec![Message::new(Role::User, question)],
-            answer: String::new(),
-            origin: questions.clone(),
-        })
+        Ok(Item::new(vec![Message::new(Role::User, question)], "", questions))
     };
     let env = Wordy(std::fs::read_to_string(questions)?.lines().map(item).collect::<Result<_, _>>()?);
 
@@ -41,12 +37,13 @@ fn main() -> Result<(), Box<dyn Error>> {
         seed: 0,
         groups: 2,
         group_size: 16,
-        limits: Limits { max_tokens: 128, temperature: 1.0 },
+        limits: Limits::new(128, 1.0),
         loss: PolicyLoss::default(),
         truncated: Truncated::Score,
         refill_rounds: 0,
         keep_equal_groups: true,
         shuffle: false,
+        max_unscored: 0.0,
     };
     let schedule = Schedule {
         steps,
@@ -83,8 +80,8 @@ impl Environment for Wordy {
         &[]
     }
 
-    fn reward(&self, _: &Item, reply: &str) -> Result<f32, RewardError> {
-        Ok(reply.chars().count() as f32 / 1000.0)
+    fn reward(&self, _: &Item, episode: &Episode, _: &Workspace<'_>) -> Result<Grade, RewardError> {
+        Ok((episode.text().chars().count() as f32 / 1000.0).into())
     }
 }
 

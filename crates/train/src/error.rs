@@ -6,7 +6,7 @@ pub enum TrainError {
     NothingToLearn(String),
     #[error("{what} became NaN or infinite at step {step}; a lower --lr usually cures this")]
     Diverged { what: &'static str, step: usize },
-    #[error("no reply could be scored: {0}")]
+    #[error("{0}")]
     Unscored(String),
     #[error("{0}")]
     Prompt(String),

@@ -1,18 +1,20 @@
 //! Scores a policy on held-out items, with the runner that training uses.
 
+use std::collections::BTreeMap;
+
 use clotho_chat::{Chat, Prompt};
 use clotho_core::{Backend, Datum, Policy, Rng, SampleRequest, TokenId, Weights};
-use clotho_envs::{Attempt, Environment, Limits, Rollout, Rule, roll_out};
+use clotho_envs::{Attempt, Environment, Episode, Grade, Limits, Rollout, Rule, roll_out};
 use serde::{Deserialize, Serialize};
 
 use crate::TrainError;
 use crate::group::failing_if_cut_off;
-use crate::metrics::mean;
+use crate::metrics::{details, mean};
 
 /// Items between two reports of progress.
 const CHUNK: usize = 128;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Score {
     /// Items that were scored.
     pub n: usize,
@@ -29,6 +31,9 @@ pub struct Score {
     /// The mean negative log-prob of the tokens of known good replies, where there are any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub nll: Option<f64>,
+    /// The means of the reward's parts and of the tools' use, named as in [`crate::Metrics`].
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub details: BTreeMap<String, f64>,
 }
 
 /// A held-out context, tools included, with a reply that is known to be good.
@@ -42,20 +47,22 @@ pub struct Question {
     pub max_tokens: usize,
 }
 
-/// The score, and a rollout for each held-out item. `progress` is told how many are done.
+/// The score, and a rollout for each held-out item. It fails if more than the share `max_unscored`
+/// cannot be scored. `progress` is told how many are done.
 pub fn evaluate(
     policy: &mut dyn Policy,
     env: &dyn Environment,
     limits: Limits,
-    seed: u64,
+    (seed, max_unscored): (u64, f64),
     progress: impl Fn(usize),
 ) -> Result<(Score, Vec<Rollout>), TrainError> {
     let attempt = |(index, item)| Attempt { item, seed: seed_of(seed, index) };
     let attempts = Vec::from_iter(env.held_out().iter().enumerate().map(attempt));
     let mut rollouts = Vec::with_capacity(attempts.len());
-    for chunk in attempts.chunks(CHUNK) {
+    for chunk in attempts.chunks(CHUNK.max(limits.concurrency)) {
         progress(rollouts.len());
         rollouts.extend(roll_out(policy, env, chunk, limits)?);
+        check_scored(&rollouts, max_unscored)?;
     }
     Ok((summarise(&rollouts)?, rollouts))
 }
@@ -83,7 +90,8 @@ pub fn examine(
         });
         for (question, sample) in chunk.iter().zip(backend.sample(&Vec::from_iter(requests))?) {
             let reply = chat.read(question.prompt.clone(), sample)?;
-            rollouts.push(Rollout { reward: rule.reward(&question.answer, &reply.text), reply });
+            let grade = rule.reward(&question.answer, &reply.text).map(Grade::from);
+            rollouts.push(Rollout { episode: Episode::answered(Vec::new(), None, reply), grade });
         }
     }
     let nll = mean(logprobs.into_iter().map(|logprob| -logprob));
@@ -94,19 +102,40 @@ fn seed_of(seed: u64, item: usize) -> u64 {
     Rng::at(&[seed, 0, item as u64, 0]).next_u64()
 }
 
-fn summarise(rollouts: &[Rollout]) -> Result<Score, TrainError> {
-    let scored = Vec::from_iter(rollouts.iter().filter(|rollout| rollout.reward.is_ok()));
+/// Fails, with the first cause, if more than the share `most` of the rollouts went unscored.
+pub fn check_scored<'a>(
+    rollouts: impl IntoIterator<Item = &'a Rollout>,
+    most: f64,
+) -> Result<(), TrainError> {
+    let grades = Vec::from_iter(rollouts.into_iter().map(|rollout| &rollout.grade));
+    let failures = Vec::from_iter(grades.iter().filter_map(|grade| grade.as_ref().err()));
+    match failures.first() {
+        Some(first) if failures.len() as f64 > most * grades.len() as f64 => {
+            Err(TrainError::Unscored(format!(
+                "{} of {} rollouts could not be scored, and --max-unscored allows a share of {most}. The first \
+             failure: {first}",
+                failures.len(),
+                grades.len()
+            )))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub fn summarise(rollouts: &[Rollout]) -> Result<Score, TrainError> {
+    let scored = Vec::from_iter(rollouts.iter().filter(|rollout| rollout.grade.is_ok()));
     let reward = mean(scored.iter().filter_map(|rollout| failing_if_cut_off(rollout)));
     let (Some(reward), Some(success)) = (reward, mean(scored.iter().map(|rollout| rollout.is_success())))
     else {
-        let failure = rollouts.iter().find_map(|rollout| rollout.reward.as_ref().err());
-        return Err(TrainError::Unscored(
-            failure.map_or("there are no held-out items".into(), |error| error.0.clone()),
-        ));
+        let failure = rollouts.iter().find_map(|rollout| rollout.grade.as_ref().err());
+        return Err(TrainError::Unscored(failure.map_or("there are no held-out items".into(), |error| {
+            format!("no reply could be scored: {error}")
+        })));
     };
     let (n, (low, high)) = (scored.len(), wilson(success, scored.len()));
     let truncated = scored.iter().filter(|rollout| rollout.is_truncated()).count();
-    Ok(Score { n, reward, success, low, high, truncated, unscored: rollouts.len() - n, nll: None })
+    let (unscored, details) = (rollouts.len() - n, details(scored.into_iter()));
+    Ok(Score { n, reward, success, low, high, truncated, unscored, nll: None, details })
 }
 
 /// Wilson's 95% interval, which stays honest near 0 and 1.

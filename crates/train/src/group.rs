@@ -27,13 +27,13 @@ pub enum Truncated {
 impl Truncated {
     /// `None` if the rollout has no usable reward.
     pub(crate) fn reward(self, rollout: &Rollout, max_tokens: usize) -> Option<f32> {
-        let earned = *rollout.reward.as_ref().ok()?;
+        let earned = rollout.reward()?;
         let failed = failing_if_cut_off(rollout)?;
         match self {
             Self::Fail => Some(failed),
             Self::Mask => (!rollout.is_truncated()).then_some(earned),
             Self::Penalty => {
-                let unused = 1.0 - sampled_tokens(rollout) as f32 / max_tokens as f32;
+                let unused = 1.0 - turn_tokens(rollout).max().unwrap_or(0) as f32 / max_tokens as f32;
                 Some(failed - (1.0 - unused / PENALTY_SPAN).max(0.0))
             }
             Self::Score => Some(earned),
@@ -64,12 +64,13 @@ impl Group {
 }
 
 pub(crate) fn failing_if_cut_off(rollout: &Rollout) -> Option<f32> {
-    let earned = *rollout.reward.as_ref().ok()?;
+    let earned = rollout.reward()?;
     Some(if rollout.is_truncated() { earned.min(0.0) } else { earned })
 }
 
-pub(crate) fn sampled_tokens(rollout: &Rollout) -> usize {
-    rollout.reply.trace.as_ref().map_or(0, |trace| trace.sampled.len())
+/// How many were sampled in each turn.
+pub(crate) fn turn_tokens(rollout: &Rollout) -> impl Iterator<Item = usize> {
+    rollout.episode.traces().map(|trace| trace.sampled.len())
 }
 
 /// Centres the rewards that exist. They are not divided by their deviation, which would magnify
@@ -83,6 +84,7 @@ fn advantages(rewards: &[Option<f32>]) -> Vec<Option<f32>> {
 #[cfg(test)]
 mod tests {
     use clotho_core::{Reply, SampledToken, StopReason, Trace};
+    use clotho_envs::Episode;
 
     use super::*;
 
@@ -105,10 +107,9 @@ mod tests {
             [(8, StopReason::Stop), (9, StopReason::Stop), (10, StopReason::Length)].map(|(len, stop)| {
                 let trace =
                     Trace { prompt: vec![0], sampled: vec![SampledToken { id: 1, logprob: 0.0 }; len] };
-                let rollout = Rollout {
-                    reply: Reply { text: String::new(), stop, trace: Some(trace) },
-                    reward: Ok(1.0),
-                };
+                let reply = Reply { trace: Some(trace), ..Reply::new("", stop) };
+                let rollout =
+                    Rollout { episode: Episode::answered(Vec::new(), None, reply), grade: Ok(1.0.into()) };
                 rule.reward(&rollout, 10).map(|reward| (reward * 100.0).round() as i32)
             })
         };

@@ -8,7 +8,9 @@ use clotho_chat::{Chat, ChatPolicy};
 use clotho_core::{Backend, Datum, Loss, LossOutput, Rng, Weights};
 use clotho_envs::{Attempt, Environment, Item, Limits, roll_out};
 
+use crate::evaluate::check_scored;
 use crate::group::Group;
+use crate::sequences::sequences;
 use crate::train::order;
 use crate::{Ending, Method, Metrics, PolicyLoss, Progress, Taught, TrainError, Truncated};
 
@@ -25,6 +27,8 @@ pub struct GrpoSettings {
     pub refill_rounds: usize,
     pub keep_equal_groups: bool,
     pub shuffle: bool,
+    /// The share of a step's rollouts that may go unscored before the run stops.
+    pub max_unscored: f64,
 }
 
 pub struct Grpo<'a> {
@@ -54,13 +58,19 @@ impl Method for Grpo<'_> {
     fn teach(&self, backend: &mut dyn Backend, progress: &mut Progress) -> Result<Taught, TrainError> {
         let groups = self.gather(backend, progress.step, progress.drawn)?;
         let mut metrics = Metrics::of_sampling(&groups);
+        let report = self.env.report().map_err(|error| TrainError::Unscored(error.0))?;
+        let report = report.into_iter().filter(|(_, value)| value.is_finite());
+        metrics.others.extend(report.map(|(name, value)| (format!("env/{name}"), value)));
+        let failures =
+            groups.iter().flat_map(|group| &group.rollouts).filter_map(|it| it.grade.as_ref().err());
+        let failure = failures.map(ToString::to_string).next();
         let lesson = self.lesson(backend, &groups)?;
         if !lesson.data.is_empty() {
             metrics.add_update(&lesson, &backend.forward_backward(&lesson.data, &lesson)?);
         }
         progress.drawn += groups.len();
         progress.stall.observe(&groups, &self.settings);
-        Ok(Taught { data: lesson.data, metrics })
+        Ok(Taught { data: lesson.data, metrics, failure })
     }
 
     fn verdict(&self, progress: &Progress) -> Result<Ending, TrainError> {
@@ -90,6 +100,7 @@ impl Grpo<'_> {
             groups.extend(
                 rollouts.chunks(settings.group_size).map(|rollouts| Group::new(rollouts.to_vec(), settings)),
             );
+            check_scored(groups.iter().flat_map(|group| &group.rollouts), settings.max_unscored)?;
         }
         Ok(groups)
     }
@@ -97,16 +108,10 @@ impl Grpo<'_> {
     fn lesson(&self, backend: &mut dyn Backend, groups: &[Group]) -> Result<Lesson, TrainError> {
         let GrpoSettings { limits, loss, .. } = self.settings;
         let advantaged = groups.iter().filter(|group| group.is_kept).flat_map(Group::advantages);
-        let traced =
-            advantaged.filter_map(|(rollout, advantage)| Some((rollout.reply.trace.as_ref()?, advantage)));
-        let (data, weighed): (Vec<_>, Vec<_>) = traced
-            .map(|(trace, advantage)| {
-                let datum =
-                    Datum::new(&trace.prompt, trace.sampled.iter().map(|token| token.id), limits.temperature);
-                (
-                    datum,
-                    Weighed { advantage, sampled: trace.sampled.iter().map(|token| token.logprob).collect() },
-                )
+        let (data, weighed): (Vec<_>, Vec<_>) = advantaged
+            .flat_map(|(rollout, advantage)| {
+                let samples = sequences(rollout.episode.traces(), limits.temperature).into_iter();
+                samples.map(move |(datum, sampled)| (datum, Weighed { advantage, sampled }))
             })
             .unzip();
         let reference = (loss.kl > 0.0).then(|| backend.score(&data, Weights::Start)).transpose()?;

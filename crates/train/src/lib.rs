@@ -3,17 +3,19 @@
 
 mod error;
 mod evaluate;
+pub mod gate;
 mod group;
 mod grpo;
 mod loss;
 mod metrics;
 mod objective;
 mod offline;
+mod sequences;
 mod stall;
 mod train;
 
 pub use error::TrainError;
-pub use evaluate::{Question, Score, evaluate, examine};
+pub use evaluate::{Question, Score, check_scored, evaluate, examine, summarise};
 pub use group::Truncated;
 pub use grpo::{Grpo, GrpoSettings};
 pub use loss::{LossKind, PolicyLoss};

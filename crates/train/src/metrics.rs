@@ -1,12 +1,13 @@
 //! What is recorded about each step.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use clotho_core::Scored;
 use clotho_envs::Rollout;
 use serde::{Deserialize, Serialize};
 
-use crate::group::{Group, sampled_tokens};
+use crate::group::{Group, turn_tokens};
 use crate::grpo::Lesson;
 use crate::loss::kl;
 
@@ -72,6 +73,9 @@ pub struct Metrics {
     pub tokens_per_second: f64,
     #[serde(rename = "time/step_s")]
     pub seconds: f64,
+    /// Those whose names the environment chooses: `rewards/…`, `agent/…` and `env/…`.
+    #[serde(flatten)]
+    pub others: BTreeMap<String, f64>,
 }
 
 impl Metrics {
@@ -80,11 +84,12 @@ impl Metrics {
         let rollouts = || groups.iter().flat_map(|group| &group.rollouts);
         Self {
             reward: mean(groups.iter().flat_map(|group| group.rewards.iter().flatten().copied())),
-            success: mean(rollouts().filter(|rollout| rollout.reward.is_ok()).map(Rollout::is_success)),
+            success: mean(rollouts().filter(|rollout| rollout.grade.is_ok()).map(Rollout::is_success)),
             truncated: mean(rollouts().map(Rollout::is_truncated)),
-            unscored: mean(rollouts().map(|rollout| rollout.reward.is_err())),
+            unscored: mean(rollouts().map(|rollout| rollout.grade.is_err())),
             dropped: mean(groups.iter().map(|group| !group.is_kept)),
-            sampled_tokens: rollouts().map(sampled_tokens).sum(),
+            sampled_tokens: rollouts().flat_map(turn_tokens).sum(),
+            others: details(rollouts()),
             ..Self::default()
         }
     }
@@ -121,6 +126,26 @@ impl Metrics {
         let tokens = self.sampled_tokens.max(self.trained_tokens);
         self.tokens_per_second = tokens as f64 / self.seconds.max(f64::EPSILON);
     }
+}
+
+/// The mean of each part of the reward and, where there are tools, of how they were used.
+pub(crate) fn details<'a>(rollouts: impl Iterator<Item = &'a Rollout>) -> BTreeMap<String, f64> {
+    let mut values = BTreeMap::<String, Vec<f64>>::new();
+    for Rollout { episode, grade } in rollouts {
+        let parts = grade.iter().flat_map(|grade| &grade.parts);
+        let parts = parts.map(|(name, value)| (format!("rewards/{name}"), f64::from(*value)));
+        let counts = [
+            ("agent/turns", episode.replies.len()),
+            ("agent/tool_calls", episode.calls().count()),
+            ("agent/tool_errors", episode.errors.len()),
+        ];
+        let counts = counts.into_iter().filter(|_| episode.tools.is_some());
+        for (name, value) in parts.chain(counts.map(|(name, count)| (name.to_owned(), count as f64))) {
+            values.entry(name).or_default().push(value);
+        }
+    }
+    let means = values.into_iter().filter_map(|(name, values)| Some((name, mean(values.into_iter())?)));
+    means.filter(|(_, value)| value.is_finite()).collect()
 }
 
 pub(crate) fn mean(values: impl Iterator<Item: Into<f64>>) -> Option<f64> {

@@ -64,7 +64,7 @@ impl Method for Offline<'_> {
         let mut metrics = lesson.metrics(&backend.forward_backward(&data, &lesson)?);
         progress.drawn += batch.len();
         metrics.epoch = Some(progress.drawn as f64 / self.examples.len() as f64);
-        Ok(Taught { data, metrics })
+        Ok(Taught { data, metrics, failure: None })
     }
 }
 

@@ -57,7 +57,7 @@ impl Stall {
         streak.rollouts += rollouts;
         streak.truncated += truncated;
         streak.succeeded += count(Rollout::is_success);
-        streak.unscored += count(|rollout| rollout.reward.is_err());
+        streak.unscored += count(|rollout| rollout.grade.is_err());
     }
 
     pub fn verdict(&self, max_tokens: usize) -> Result<Ending, TrainError> {
@@ -94,7 +94,7 @@ impl Stall {
 #[cfg(test)]
 mod tests {
     use clotho_core::{Reply, StopReason};
-    use clotho_envs::{Limits, RewardError};
+    use clotho_envs::{Episode, Limits, RewardError};
 
     use super::*;
     use crate::PolicyLoss;
@@ -105,24 +105,19 @@ mod tests {
             seed: 0,
             groups: 2,
             group_size: 2,
-            limits: Limits { max_tokens: 4, temperature: 1.0 },
+            limits: Limits::new(4, 1.0),
             loss: PolicyLoss::default(),
             truncated: Truncated::Fail,
             refill_rounds: 0,
             keep_equal_groups: false,
             shuffle: false,
+            max_unscored: 1.0,
         };
-        let rollout = |outcome| Rollout {
-            reply: Reply {
-                text: String::new(),
-                stop: if outcome == '>' { StopReason::Length } else { StopReason::Stop },
-                trace: None,
-            },
-            reward: if outcome == '?' {
-                Err(RewardError(String::new()))
-            } else {
-                Ok(f32::from(outcome != '0'))
-            },
+        let rollout = |outcome| {
+            let stop = if outcome == '>' { StopReason::Length } else { StopReason::Stop };
+            let grade = (outcome != '?').then(|| f32::from(outcome != '0').into());
+            let episode = Episode::answered(Vec::new(), None, Reply::new("", stop));
+            Rollout { episode, grade: grade.ok_or(RewardError(String::new())) }
         };
         let mut stall = Stall::default();
         for step in steps {

@@ -26,6 +26,8 @@ pub struct Taught {
     /// Empty if there was nothing to learn from, and so no gradient.
     pub data: Vec<Datum>,
     pub metrics: Metrics,
+    /// Why the first rollout that went unscored did.
+    pub failure: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -51,6 +53,8 @@ pub struct Progress {
 
 /// Where a run is written down.
 pub trait Journal {
+    /// A step went on without a rollout, for this reason.
+    fn unscored(&mut self, _why: &str) {}
     fn record(&mut self, metrics: &Metrics) -> Result<(), TrainError>;
     fn checkpoint(&mut self, backend: &dyn Backend, progress: &Progress) -> Result<(), TrainError>;
 }
@@ -140,7 +144,10 @@ impl Loop<'_> {
         let (step, started) = (self.progress.step + 1, Instant::now());
         self.attempting = step;
         let mut progress = Progress { step, ..self.progress.clone() };
-        let Taught { data, mut metrics } = self.method.teach(self.backend, &mut progress)?;
+        let Taught { data, mut metrics, failure } = self.method.teach(self.backend, &mut progress)?;
+        if let Some(failure) = failure {
+            self.journal.unscored(&failure);
+        }
         if !data.is_empty() {
             if !metrics.loss.is_some_and(f64::is_finite) {
                 return Err(BackendError::NotFinite("the loss").into());

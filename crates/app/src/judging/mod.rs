@@ -1,19 +1,18 @@
 //! `judge`: ratings from rules or from a model. What could not be judged is counted, and never rated.
 
+mod policy;
 mod settings;
 mod sitting;
 
 use clotho_chat::ChatPolicy;
 use clotho_core::{Message, Policy};
 use clotho_envs::judge::{Reviewer, Rules};
-use clotho_remote::Retry;
-use clotho_remote::endpoint::{self, Endpoint};
 use serde::Serialize;
 
-use self::settings::{DEFAULT_KEY, Settings};
+use self::settings::Settings;
 use self::sitting::Sitting;
 use crate::models::Work;
-use crate::{Agreement, App, AppError, Filter, Overrides, Result};
+use crate::{Agreement, App, Filter, Overrides, Remote, Result};
 
 /// A judge's own requests have this tag, in case they are recorded, and are never judged.
 const OWN_TAG: &str = "judge";
@@ -62,7 +61,9 @@ impl App {
             sitting.hold(&mut Reviewer { policy, rubric, max_tokens, max_bytes, fits })
         };
         if let Some(base_url) = &settings.base_url {
-            return review(&mut self.endpoint(base_url, model, &settings)?, &|_| true);
+            let remote =
+                Remote { base_url: base_url.clone(), model: model.into(), key_env: settings.key_env.clone() };
+            return review(&mut self.endpoint(&remote, OWN_TAG, settings.concurrency)?, &|_| true);
         }
         let model = self.locate(model)?;
         let longest = model.config.context.min(LONGEST_LOCAL);
@@ -77,29 +78,5 @@ impl App {
                 .map_or(true, |tokens| tokens.len().saturating_add(max_tokens) <= longest)
         };
         review(&mut ChatPolicy::new(&model.chat, &mut backend), &fits)
-    }
-
-    fn endpoint(&self, base_url: &str, model: &str, settings: &Settings) -> Result<Endpoint> {
-        let key_name = settings.key_env.as_deref().unwrap_or(DEFAULT_KEY);
-        let key = self.key(key_name).map(|key| key.trim().to_owned());
-        if key.is_none() && settings.key_env.is_some() {
-            // What was given is not repeated, since it may be the key itself.
-            return Err(AppError::Input(
-                "--key-env names no variable that is set. Put the key in the environment or in \
-                 $CLOTHO_HOME/.env, and give its name, such as OPENROUTER_API_KEY"
-                    .into(),
-            ));
-        }
-        Endpoint::new(endpoint::Settings {
-            base_url: base_url.to_owned(),
-            model: model.to_owned(),
-            key,
-            key_name: key_name.to_owned(),
-            tag: OWN_TAG,
-            concurrency: settings.concurrency,
-            retry: Retry::default(),
-            interrupt: self.interrupt.clone(),
-        })
-        .map_err(AppError::Input)
     }
 }

@@ -8,8 +8,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::{AppError, Result, files};
 
-pub const DEFAULT_KEY: &str = "OPENAI_API_KEY";
-
 #[derive(Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {

@@ -38,8 +38,8 @@ pub fn write(adapter: &AdapterInfo, base: &BaseModel, request: &Request, dtype: 
                 format!("{} steps of {} on {}, seed {}", it.steps, it.method, code(&it.env), it.config.seed)
             }),
         ),
-        ("Before training", origin.and_then(|it| it.before).map(score)),
-        ("After training, measured before export", origin.and_then(|it| it.after).map(score)),
+        ("Before training", origin.and_then(|it| it.before.as_ref()).map(score)),
+        ("After training, measured before export", origin.and_then(|it| it.after.as_ref()).map(score)),
     ];
     let facts = facts.into_iter().filter_map(|(label, fact)| Some(format!("- {label}: {}\n", fact?)));
     format!(
@@ -67,7 +67,7 @@ fn usage(format: Format) -> &'static str {
     }
 }
 
-fn score(Score { n, success, low, high, .. }: Score) -> String {
+fn score(Score { n, success, low, high, .. }: &Score) -> String {
     let [success, low, high] = [success, low, high].map(|share| share * 100.0);
     format!("{success:.1}% success (95%: {low:.1} to {high:.1}) on {n} held-out items")
 }

@@ -131,8 +131,8 @@ impl RunInfo {
             train_s: seconds.iter().fold(0.0, |total, step| total + step),
             step_s: (!seconds.is_empty()).then(median),
             peak_mb: record.peak_mb,
-            before: record.before,
-            after: record.after,
+            before: record.before.clone(),
+            after: record.after.clone(),
             error: record.error.clone(),
         }
     }

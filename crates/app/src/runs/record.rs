@@ -67,7 +67,7 @@ impl Record {
             *path = absolute(path)?;
         }
         let (method, env) = match (plan, &settings.data) {
-            (Plan::Grpo { env }, _) if settings.reward.is_some() && Path::new(env).exists() => {
+            (Plan::Grpo { env }, _) if Path::new(env).is_file() => {
                 ("grpo".into(), absolute(Path::new(env))?.display().to_string())
             }
             (Plan::Grpo { env }, _) => ("grpo".into(), env.to_owned()),

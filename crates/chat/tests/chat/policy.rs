@@ -53,7 +53,7 @@ impl Backend for Parrot {
 }
 
 fn request(messages: &[Message], seed: u64) -> ReplyRequest<'_> {
-    ReplyRequest { messages, max_tokens: 9, temperature: 0.5, seed }
+    ReplyRequest { temperature: 0.5, seed, ..ReplyRequest::new(messages, 9) }
 }
 
 fn reply(template: &str, says: Vec<TokenId>) -> Reply {

@@ -3,16 +3,23 @@
 #![allow(clippy::unwrap_used, reason = "the helpers of tests may panic as the tests do")]
 
 mod adapters;
+mod agents;
 mod bad_input;
+mod environments;
 mod exporting;
+mod gate;
 mod hub;
 mod importing;
+mod improving;
 mod judging;
 mod local;
 mod offline;
 mod page;
+mod processing;
 mod proxy;
+mod python;
 mod resuming;
+mod rlhf;
 mod secrets;
 mod training;
 mod trajectories;

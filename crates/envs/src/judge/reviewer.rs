@@ -54,12 +54,9 @@ impl Rubric {
 impl Judge for Reviewer<'_> {
     fn judge(&mut self, trajectories: &[Trajectory]) -> Vec<Ruling> {
         let prompts = Vec::from_iter(trajectories.iter().map(|trajectory| self.prompt(trajectory)));
-        let requests = Vec::from_iter(prompts.iter().flatten().map(|messages| ReplyRequest {
-            messages,
-            max_tokens: self.max_tokens,
-            temperature: 0.0,
-            seed: 0,
-        }));
+        let requests = Vec::from_iter(
+            prompts.iter().flatten().map(|messages| ReplyRequest::new(messages, self.max_tokens)),
+        );
         let mut replies = self.policy.reply_each(&requests).into_iter();
         let mut answered = |_| replies.next().map(|reply| reply.map_or_else(Ruling::Failed, read));
         prompts.into_iter().filter_map(|prompt| prompt.map_or_else(Some, &mut answered)).collect()

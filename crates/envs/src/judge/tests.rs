@@ -192,7 +192,7 @@ struct Says(&'static str, StopReason);
 
 impl Policy for Says {
     fn reply(&mut self, requests: &[ReplyRequest<'_>]) -> Result<Vec<Reply>, PolicyError> {
-        Ok(vec![Reply { text: self.0.into(), stop: self.1, trace: None }; requests.len()])
+        Ok(vec![Reply::new(self.0, self.1); requests.len()])
     }
 }
 

@@ -105,13 +105,21 @@ impl Policy for Endpoint {
         }
         replies.into_iter().enumerate().map(|(index, reply)| reply.map_err(|error| error.at(index))).collect()
     }
+
+    fn fork(&self) -> Option<Box<dyn Policy + Send>> {
+        Some(Box::new(Self(Arc::clone(&self.0))))
+    }
 }
 
 impl Shared {
-    fn body(&self, &ReplyRequest { messages, max_tokens, temperature, seed }: &ReplyRequest<'_>) -> Value {
+    fn body(&self, request: &ReplyRequest<'_>) -> Value {
+        let ReplyRequest { messages, tools, max_tokens, temperature, seed, .. } = *request;
         let messages = Value::from_iter(messages.iter().map(openai::write_message));
         let model = &self.settings.model;
         let mut body = json!({ "model": model, "messages": messages, "max_tokens": max_tokens, "temperature": temperature });
+        if let Some(tools) = tools {
+            body["tools"] = json!(tools);
+        }
         // Some servers refuse a seed, and a greedy reply needs none. Others take only 31 bits.
         if temperature > 0.0 {
             body["seed"] = json!(seed % (1 << 31));
@@ -157,10 +165,10 @@ impl Shared {
         }
         let is_cut = matches!(outcome.finish_reason, Some(Finish::Length | Finish::ContentFilter));
         let thinking = message.reasoning.map(|thinking| format!("<think>\n{thinking}\n</think>\n"));
+        let stop = if is_cut { StopReason::Length } else { StopReason::Stop };
         Ok(Reply {
-            text: thinking.unwrap_or_default() + &message.content,
-            stop: if is_cut { StopReason::Length } else { StopReason::Stop },
-            trace: None,
+            calls: message.tool_calls,
+            ..Reply::new(thinking.unwrap_or_default() + &message.content, stop)
         })
     }
 

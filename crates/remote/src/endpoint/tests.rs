@@ -22,8 +22,7 @@ fn settings(server: &Server) -> Settings {
 
 fn ask(settings: Settings, prompts: &[&str]) -> Vec<Result<Reply, PolicyError>> {
     let prompts = Vec::from_iter(prompts.iter().map(|&prompt| [Message::new(Role::User, prompt)]));
-    let requests =
-        prompts.iter().map(|messages| ReplyRequest { messages, max_tokens: 9, temperature: 0.0, seed: 0 });
+    let requests = prompts.iter().map(|messages| ReplyRequest::new(messages, 9));
     Endpoint::new(settings).unwrap().reply_each(&Vec::from_iter(requests))
 }
 

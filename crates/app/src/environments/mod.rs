@@ -1,0 +1,1 @@
+//! `env list`, `env new` and `env check`.

@@ -1,0 +1,1 @@
+//! The gate: what is live, and the evidence that made it so.

@@ -1,0 +1,1 @@
+//! `improve`: one turn of the loop, from ratings to a promotion.

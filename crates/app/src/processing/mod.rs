@@ -1,0 +1,1 @@
+//! `env process` and `env evaluate`.

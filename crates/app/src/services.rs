@@ -1,0 +1,92 @@
+//! What environments ask of the program: keys, the hub, reward models, judges and endpoints.
+
+use std::num::NonZero;
+use std::path::Path;
+use std::sync::Arc;
+
+use clotho_core::Policy;
+use clotho_envs::{EnvError, JudgeChoice, RewardModel, Services};
+use clotho_remote::endpoint::{self, Endpoint};
+use clotho_remote::{Hub, Retry};
+
+use crate::settings::Settings;
+use crate::{App, AppError, Result};
+
+pub(crate) const DEFAULT_KEY: &str = "OPENAI_API_KEY";
+
+/// `settings` say how the machine may be used.
+pub(crate) struct Host<'a> {
+    pub app: &'a App,
+    pub settings: &'a Settings,
+}
+
+/// A model behind an OpenAI-style API.
+#[derive(Clone, Debug)]
+pub struct Remote {
+    pub base_url: String,
+    pub model: String,
+    /// The variable that holds the key, if it is not the usual one.
+    pub key_env: Option<String>,
+}
+
+impl Services for Host<'_> {
+    fn hub(&self) -> &Hub {
+        &self.app.hub
+    }
+
+    fn home(&self) -> &Path {
+        self.app.home.root()
+    }
+
+    fn key(&self, name: &str) -> Option<String> {
+        self.app.key(name)
+    }
+
+    fn warn(&self, text: &str) {
+        self.app.warn(text);
+    }
+
+    fn reward_model(&self, name: &str) -> Result<Arc<dyn RewardModel>, EnvError> {
+        self.app.reward_model(name, self.settings).map_err(passed_on)
+    }
+
+    fn judge(&self, choice: &JudgeChoice) -> Result<Option<Box<dyn Policy + Send>>, EnvError> {
+        self.app.judge_policy(choice, self.settings).map_err(passed_on)
+    }
+}
+
+impl App {
+    /// `tag` marks its requests, should they pass through `serve`.
+    pub(crate) fn endpoint(
+        &self,
+        remote: &Remote,
+        tag: &'static str,
+        concurrency: NonZero<usize>,
+    ) -> Result<Endpoint> {
+        let key_name = remote.key_env.as_deref().unwrap_or(DEFAULT_KEY);
+        let key = self.key(key_name).map(|key| key.trim().to_owned());
+        if key.is_none() && remote.key_env.is_some() {
+            // What was given is not repeated, since it may be the key itself.
+            return Err(AppError::Input(
+                "--key-env names no variable that is set. Put the key in the environment or in \
+                 $CLOTHO_HOME/.env, and give its name, such as OPENROUTER_API_KEY"
+                    .into(),
+            ));
+        }
+        Endpoint::new(endpoint::Settings {
+            base_url: remote.base_url.clone(),
+            model: remote.model.clone(),
+            key,
+            key_name: key_name.to_owned(),
+            tag,
+            concurrency,
+            retry: Retry::default(),
+            interrupt: self.interrupt.clone(),
+        })
+        .map_err(AppError::Input)
+    }
+}
+
+fn passed_on(error: AppError) -> EnvError {
+    if error.is_input() { EnvError::Invalid(error.to_string()) } else { EnvError::Failed(error.to_string()) }
+}

@@ -1,0 +1,1 @@
+//! YAML environments and their rewards.

@@ -1,0 +1,15 @@
+//! Environments that a YAML file describes.
+
+use std::path::Path;
+
+use serde_json::{Map, Value};
+
+use crate::{EnvError, Loaded, Purpose, Services, Source};
+
+pub(crate) fn defaults(_: &Path, _: &Source, _: &dyn Services) -> Result<Map<String, Value>, EnvError> {
+    Ok(Map::new())
+}
+
+pub(crate) fn load(_: &Path, _: &Source, _: Purpose, _: &dyn Services) -> Result<Loaded, EnvError> {
+    Err(EnvError::Invalid("this build reads no YAML environments".into()))
+}
