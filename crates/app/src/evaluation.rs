@@ -58,7 +58,7 @@ impl App {
         let mut settings = self.settings(env, overrides)?;
         let concurrency = *settings.concurrency.get_or_insert(REMOTE_CONCURRENCY);
         let mut endpoint = self.endpoint(remote, "eval", concurrency)?;
-        let Loaded { env, skipped, .. } = self.load_items(env, &settings, Purpose::Evaluate)?;
+        let Loaded { env, skipped, .. } = self.load_items(env, &settings, Purpose::Evaluate)?.loaded;
         self.report_skipped(&skipped, settings.strict)?;
         let limits = settings.limits(settings.eval_temperature, usize::MAX);
         let (score, rollouts) = self.try_held_out(&mut endpoint, env.as_ref(), limits, &settings)?;
@@ -157,7 +157,7 @@ fn refuse_seen_items(env: &str, settings: &Settings, model: &Located) -> Result<
         return Ok(());
     };
     let file = |name: &str| Path::new(name).canonicalize().ok();
-    let is_same_file = settings.reward.is_some() && file(env).is_some() && file(env) == file(&origin.env);
+    let is_same_file = file(env).is_some() && file(env) == file(&origin.env);
     match origin.config.eval_data {
         Some(held_out) if is_same_file && settings.eval_data.is_none() => Err(AppError::Input(format!(
             "`{}` was trained on all of {env}; score it on its held-out items with --eval-data {}",

@@ -1,5 +1,6 @@
 //! What environments ask of the program: keys, the hub, reward models, judges and endpoints.
 
+use std::cell::RefCell;
 use std::num::NonZero;
 use std::path::Path;
 use std::sync::Arc;
@@ -16,8 +17,10 @@ pub(crate) const DEFAULT_KEY: &str = "OPENAI_API_KEY";
 
 /// `settings` say how the machine may be used.
 pub(crate) struct Host<'a> {
-    pub app: &'a App,
-    pub settings: &'a Settings,
+    app: &'a App,
+    settings: &'a Settings,
+    /// Those that were asked for. The gate must not be judged by one that was trained against.
+    pub reward_models: RefCell<Vec<String>>,
 }
 
 /// A model behind an OpenAI-style API.
@@ -27,6 +30,12 @@ pub struct Remote {
     pub model: String,
     /// The variable that holds the key, if it is not the usual one.
     pub key_env: Option<String>,
+}
+
+impl<'a> Host<'a> {
+    pub fn new(app: &'a App, settings: &'a Settings) -> Self {
+        Self { app, settings, reward_models: RefCell::default() }
+    }
 }
 
 impl Services for Host<'_> {
@@ -47,6 +56,7 @@ impl Services for Host<'_> {
     }
 
     fn reward_model(&self, name: &str) -> Result<Arc<dyn RewardModel>, EnvError> {
+        self.reward_models.borrow_mut().push(name.into());
         self.app.reward_model(name, self.settings).map_err(passed_on)
     }
 

@@ -138,7 +138,7 @@ impl App {
         };
         // The user's settings say how to ask the environment for its own.
         let asked = layered(Settings::default())?;
-        let own = clotho_envs::defaults(&asked.source(env), &Host { app: self, settings: &asked })?;
+        let own = clotho_envs::defaults(&asked.source(env), &Host::new(self, &asked))?;
         let settings = layered(Settings::default().with(own, Some(Path::new(env)))?)?;
         match (settings.batch_size, settings.group_size) {
             (Some(batch), group) if !batch.is_multiple_of(group) => Err(AppError::Input(format!(

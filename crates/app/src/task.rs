@@ -24,17 +24,27 @@ pub(crate) struct Task {
     /// Tokens in the longest prompt with all that may follow it.
     pub longest: usize,
     pub skipped: usize,
+    pub reward_models: Vec<String>,
+}
+
+/// An environment, before there is a model to fit it to.
+pub(crate) struct Items {
+    pub loaded: Loaded,
+    /// The names of those that score it.
+    pub reward_models: Vec<String>,
 }
 
 impl App {
-    pub(crate) fn load_items(&self, env: &str, settings: &Settings, purpose: Purpose) -> Result<Loaded> {
-        Ok(clotho_envs::load(&settings.source(env), purpose, &Host { app: self, settings })?)
+    pub(crate) fn load_items(&self, env: &str, settings: &Settings, purpose: Purpose) -> Result<Items> {
+        let host = Host::new(self, settings);
+        let loaded = clotho_envs::load(&settings.source(env), purpose, &host)?;
+        Ok(Items { loaded, reward_models: host.reward_models.into_inner() })
     }
 
     /// An item that does not fit is skipped like a bad row: named and counted, never cut short.
     pub(crate) fn fit_items(
         &self,
-        loaded: Loaded,
+        Items { loaded, reward_models }: Items,
         model: &Located,
         settings: &Settings,
         purpose: Purpose,
@@ -72,7 +82,7 @@ impl App {
         if overlap > 0 && trains {
             self.warn(format!("training rows left out because their prompt is held out: {overlap}"));
         }
-        Ok(Task { whole: env, training, held_out, longest, skipped: skipped.len() })
+        Ok(Task { whole: env, training, held_out, longest, skipped: skipped.len(), reward_models })
     }
 
     pub(crate) fn report_skipped(&self, skipped: &[String], strict: bool) -> Result<()> {

@@ -47,7 +47,7 @@ pub enum Command {
     /// Look at training runs, or resume one
     #[command(subcommand, after_help = "Example:\n  clotho run results")]
     Run(RunCommand),
-    /// Look at adapters, export them, or bring one in
+    /// Look at adapters, promote or roll back, export or import
     #[command(subcommand, after_help = "Example:\n  clotho adapter show my-adapter")]
     Adapter(crate::adapter::AdapterCommand),
     /// Check what works on this machine

@@ -1,7 +1,7 @@
 //! `judge`: ratings from rules or from a model. What could not be judged is counted, and never rated.
 
 mod policy;
-mod settings;
+pub(crate) mod settings;
 mod sitting;
 
 use clotho_chat::ChatPolicy;
@@ -17,7 +17,7 @@ use crate::{Agreement, App, Filter, Overrides, Remote, Result};
 /// A judge's own requests have this tag, in case they are recorded, and are never judged.
 const OWN_TAG: &str = "judge";
 /// Bounds the memory that a local judge plans for, whatever its context.
-const LONGEST_LOCAL: usize = 16_384;
+pub(crate) const LONGEST_LOCAL: usize = 16_384;
 
 /// What to judge.
 #[derive(Clone, Default)]

@@ -35,6 +35,9 @@ impl App {
             }
         };
         let Some(model) = model else { return Ok(None) };
+        if model == machine.model {
+            self.warn(format!("`{model}` is judging its own work, and may learn to please itself"));
+        }
         if let Some(base_url) = base_url {
             let endpoint = self.endpoint(&Remote { base_url, model, key_env }, OWN_TAG, concurrency)?;
             return Ok(Some(Box::new(endpoint)));

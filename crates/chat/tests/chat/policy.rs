@@ -2,8 +2,8 @@ use std::path::Path;
 
 use clotho_chat::ChatPolicy;
 use clotho_core::{
-    Adam, Backend, BackendError, Datum, Loss, Message, Policy, PolicyError, Reply, ReplyRequest, Sample,
-    SampleRequest, SampledToken, Scored, StopReason, TokenId, Weights,
+    Adam, Backend, BackendError, Datum, Loss, Message, Policy, PolicyError, Reply, ReplyRequest, Role,
+    Sample, SampleRequest, SampledToken, Scored, StopReason, TokenId, Weights,
 };
 
 use crate::tiny::{END, TEMPLATE, chat, reference, user};
@@ -115,4 +115,48 @@ fn a_refused_prompt_is_named_by_its_index_before_anything_is_sampled() {
     let error = ChatPolicy::new(&chat, &mut parrot).reply(&requests).unwrap_err();
     assert!(matches!(error, PolicyError::Prompt { index: 2, reason } if reason.ends_with(": say something")));
     assert!(parrot.calls.is_empty());
+}
+
+/// The prompts of a second turn: after the first was drawn as `says`, and as the template alone has it.
+fn second_prompts(template: &str, says: &[TokenId], said: Message) -> (Vec<TokenId>, [Vec<TokenId>; 2]) {
+    let chat = chat(template);
+    let trace = reply(template, says.to_vec()).trace.unwrap();
+    let messages = [&user("hi")[..], &[said, Message::new(Role::Tool, "42")]].concat();
+    let mut parrot = Parrot { says: vec![END], calls: Vec::new() };
+    let requests = [Some(&trace), None].map(|after| ReplyRequest { after, ..request(&messages, 0) });
+    ChatPolicy::new(&chat, &mut parrot).reply(&requests).unwrap();
+    (trace.tokens().collect(), [0, 1].map(|nth| parrot.calls[0][nth].prompt.clone()))
+}
+
+#[test]
+fn an_unusual_token_split_survives_a_tool_turn() {
+    let says = [reference("<"), reference("|"), vec![END]].concat();
+    assert_ne!(says, reference("<|<|end|>"));
+    let (first, [kept, fresh]) = second_prompts(TEMPLATE, &says, Message::new(Role::Assistant, "<|"));
+    assert!(kept.starts_with(&first) && !fresh.starts_with(&first));
+    assert_eq!(chat(TEMPLATE).decode(&kept).unwrap(), chat(TEMPLATE).decode(&fresh).unwrap());
+}
+
+#[test]
+fn a_template_that_drops_reasoning_gets_its_way_and_one_that_keeps_it_keeps_the_tokens() {
+    let said = Message { reasoning: Some("hm".into()), ..Message::new(Role::Assistant, "ok") };
+    let says = reference("<think> hm </think>ok<|end|>");
+    let (first, [after, fresh]) = second_prompts(TEMPLATE, &says, said.clone());
+    assert!(after == fresh && !after.starts_with(&first));
+
+    let keeping = TEMPLATE.replace("{{ m.content }}", "{{ m.reasoning_content }}{{ m.content }}");
+    let (first, [after, _]) = second_prompts(&keeping, &says, said);
+    assert!(after.starts_with(&first));
+}
+
+#[test]
+fn a_reply_gets_what_is_left_of_the_context_and_is_cut_off_when_nothing_is() {
+    let (chat, messages) = (chat(TEMPLATE), user("a"));
+    let prompt = chat.prompt(&messages).unwrap().len();
+    let requests =
+        [prompt, prompt + 2].map(|max_length| ReplyRequest { max_length, ..request(&messages, 0) });
+    let mut parrot = Parrot { says: vec![END], calls: Vec::new() };
+    let replies = ChatPolicy::new(&chat, &mut parrot).reply(&requests).unwrap();
+    assert_eq!([replies[0].stop, replies[1].stop], [StopReason::Length, StopReason::Stop]);
+    assert_eq!(Vec::from_iter(parrot.calls[0].iter().map(|request| request.max_tokens)), [2]);
 }
