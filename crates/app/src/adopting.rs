@@ -10,6 +10,7 @@ use serde::Serialize;
 use crate::files::{publish, withdraw};
 use crate::home::is_plain_name;
 use crate::models::Located;
+use crate::rewarding::refuse_reward_model;
 use crate::{AdapterInfo, App, AppError, Result};
 
 #[derive(Debug, Serialize)]
@@ -31,6 +32,7 @@ impl App {
             )));
         }
         let folder = &folder.canonicalize().map_err(AppError::io(folder))?;
+        refuse_reward_model(folder)?;
         let own_name = folder.file_name().unwrap_or_default().to_string_lossy();
         let name = name.unwrap_or(&own_name);
         let dir = self.vacancy(name)?;

@@ -1,22 +1,27 @@
 //! What a run trains on. This is all that the workflow of training knows about methods.
 
 use clotho_chat::Chat;
-use clotho_core::Backend;
-use clotho_envs::{Environment, Purpose, fingerprint};
-use clotho_train::{Grpo, Method, Objective, Offline, Score};
+use clotho_core::{Backend, TurnId};
+use clotho_envs::{Environment, PromptKey, Purpose, RewardName, fingerprint};
+use clotho_train::{Grpo, Method, Objective, Offline, Ppo, RewardFit, Score};
 use jiff::Timestamp;
 
-use crate::corpus::Corpus;
+use crate::corpus::{Corpus, Lineage, Ranking, task_key};
 use crate::models::{Located, Work};
 use crate::settings::Settings;
-use crate::task::Task;
-use crate::{App, Example, Result};
+use crate::task::{Items, Task};
+use crate::{App, AppError, Event, Example, Result};
 
 /// A course before its data has been read.
 #[derive(Clone, Copy)]
 pub(crate) enum Plan<'a> {
     Grpo {
         env: &'a str,
+    },
+    /// Without `env`, the prompts are the store's, and `until` leaves later ones out.
+    Ppo {
+        env: Option<&'a str>,
+        until: Option<TurnId>,
     },
     /// `as_of` leaves later ratings out.
     Offline {
@@ -26,8 +31,17 @@ pub(crate) enum Plan<'a> {
 }
 
 pub(crate) enum Course {
-    Grpo(Task),
+    Online(Practice),
     Offline(Corpus),
+}
+
+/// Items to sample replies to.
+pub(crate) struct Practice {
+    pub task: Task,
+    pub is_ppo: bool,
+    pub lineage: Lineage,
+    /// The last turn to arrive, if the items are the store's.
+    pub until: Option<TurnId>,
 }
 
 impl App {
@@ -38,17 +52,46 @@ impl App {
         settings: &Settings,
         locate: impl FnOnce() -> Result<Located>,
     ) -> Result<(Course, Located)> {
-        Ok(match plan {
-            Plan::Grpo { env } => {
-                let purpose = Purpose::Train { evaluate: !settings.no_eval };
-                let (items, model) = (self.load_items(env, settings, purpose)?, locate()?);
-                (Course::Grpo(self.fit_items(items, &model, settings, purpose)?), model)
+        let (mut evaluate, teacher) =
+            (!settings.no_eval, settings.reward.as_ref().and_then(RewardName::model));
+        let (items, mut lineage, until) = match plan {
+            Plan::Offline { .. } if teacher.is_some() => {
+                return Err(AppError::Input(
+                    "a reward model is for `train ppo`, `train grpo` and `eval`; drop --reward".into(),
+                ));
             }
             Plan::Offline { objective, as_of } => {
                 let (cases, model) = (self.choose_cases(objective, settings, as_of)?, locate()?);
-                (Course::Offline(self.fit_cases(cases, &model, settings)?), model)
+                return Ok((Course::Offline(self.fit_cases(cases, &model, settings)?), model));
             }
-        })
+            Plan::Grpo { env } | Plan::Ppo { env: Some(env), .. } => {
+                (self.load_items(env, settings, Purpose::Train { evaluate })?, Lineage::default(), None)
+            }
+            Plan::Ppo { env: None, until } => {
+                let Some(teacher) = teacher.filter(|_| settings.eval_data.is_none()) else {
+                    return Err(AppError::Input(
+                        "on the store's prompts, PPO needs --reward model:NAME from `clotho train reward`, and \
+                         takes no --eval-data. Otherwise name --data or an environment"
+                            .into(),
+                    ));
+                };
+                let prompts = self.stored_prompts(until)?;
+                if evaluate && prompts.held_out().is_empty() {
+                    self.warn("no prompt is held out (about one in ten is), so there will be no scores");
+                    evaluate = false;
+                }
+                let (lineage, until) = (prompts.lineage.clone(), prompts.until);
+                let loaded = prompts.rated_by(self.reward_model(teacher, settings)?);
+                (Items { loaded, reward_models: vec![teacher.into()] }, lineage, until)
+            }
+        };
+        let model = locate()?;
+        let task = self.fit_items(items, &model, settings, Purpose::Train { evaluate })?;
+        task.reward_models.iter().try_for_each(|name| self.add_teacher(&mut lineage, name))?;
+        Ok((
+            Course::Online(Practice { task, is_ppo: matches!(plan, Plan::Ppo { .. }), lineage, until }),
+            model,
+        ))
     }
 
     /// Nothing, if there is nothing to score on.
@@ -61,8 +104,16 @@ impl App {
     ) -> Result<Option<(Score, Vec<Example>)>> {
         match course {
             _ if settings.no_eval => Ok(None),
-            Course::Grpo(task) => self.score(backend, chat, task, settings).map(Some),
-            Course::Offline(corpus) if corpus.held_out.is_empty() => Ok(None),
+            Course::Online(practice) if practice.task.held_out().is_empty() => Ok(None),
+            Course::Online(practice) => self.score(backend, chat, &practice.task, settings).map(Some),
+            Course::Offline(corpus) if corpus.census.held_out == 0 => Ok(None),
+            Course::Offline(Corpus { ranking: Some(Ranking { verdicts, held_out }), longest, .. }) => {
+                let progress = |done| self.tell(Event::Scoring { done, total: held_out.len() });
+                let score =
+                    clotho_train::rank(backend, *verdicts, held_out, (*longest, settings.seed), progress)?;
+                self.tell(Event::Scored(&score));
+                Ok(Some((score, Vec::new())))
+            }
             Course::Offline(corpus) => self.examine(backend, chat, corpus, settings).map(Some),
         }
     }
@@ -72,21 +123,36 @@ impl Course {
     /// For the run's id.
     pub fn name(&self) -> String {
         match self {
-            Self::Grpo(task) => task.name().into(),
+            Self::Online(practice) => practice.task.name().into(),
             Self::Offline(corpus) => corpus.objective.to_string(),
         }
     }
 
     pub fn fingerprint(&self) -> String {
         match self {
-            Self::Grpo(task) => fingerprint(task),
+            Self::Online(practice) => fingerprint(&practice.task),
             Self::Offline(corpus) => corpus.fingerprint(),
+        }
+    }
+
+    /// The tasks that it trains on.
+    pub fn prompts(&self) -> Vec<PromptKey> {
+        match self {
+            Self::Online(it) => it.task.training().iter().map(|item| task_key(&item.prompt)).collect(),
+            Self::Offline(corpus) => corpus.prompts.clone(),
+        }
+    }
+
+    pub fn lineage(&self) -> &Lineage {
+        match self {
+            Self::Online(practice) => &practice.lineage,
+            Self::Offline(corpus) => &corpus.lineage,
         }
     }
 
     pub fn work(&self, settings: &Settings) -> Work {
         let (longest, sequences) = match self {
-            Self::Grpo(task) => (
+            Self::Online(Practice { task, .. }) => (
                 task.longest,
                 task.held_out().len().max(settings.grpo(task.longest).groups * settings.group_size),
             ),
@@ -102,15 +168,30 @@ impl Course {
             (Self::Offline(corpus), Some(epochs)) => {
                 epochs * corpus.examples.len().div_ceil(settings.offline(corpus).batch_size)
             }
+            (Self::Online(Practice { task, is_ppo: true, .. }), Some(epochs)) => {
+                (epochs * task.training().len()).div_ceil(settings.grpo(task.longest).groups)
+            }
             _ => settings.steps,
         }
     }
 
     pub fn method<'a>(&'a self, chat: &'a Chat, settings: &Settings) -> Box<dyn Method + 'a> {
         match self {
-            Self::Grpo(task) => Box::new(Grpo { env: task, chat, settings: settings.grpo(task.longest) }),
+            Self::Online(Practice { task, is_ppo: false, .. }) => {
+                Box::new(Grpo { env: task, chat, settings: settings.grpo(task.longest) })
+            }
+            Self::Online(Practice { task, .. }) => {
+                let (sampling, settings) = settings.ppo(task.longest);
+                Box::new(Ppo { sampler: Grpo { env: task, chat, settings: sampling }, settings })
+            }
             Self::Offline(corpus) => {
-                Box::new(Offline { examples: &corpus.examples, settings: settings.offline(corpus) })
+                let offline = Offline { examples: &corpus.examples, settings: settings.offline(corpus) };
+                match corpus.ranking {
+                    Some(Ranking { verdicts, .. }) => {
+                        Box::new(RewardFit { offline, verdicts, decoy_weight: settings.decoy_weight as f32 })
+                    }
+                    None => Box::new(offline),
+                }
             }
         }
     }

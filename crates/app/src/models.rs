@@ -14,6 +14,7 @@ use clotho_remote::{Repo, RepoKind};
 
 use crate::home::is_plain_name;
 use crate::machine::{self, GB};
+use crate::rewarding::refuse_reward_model;
 use crate::settings::{DEFAULT_MODEL, Settings};
 use crate::{App, AppError, Event, Result};
 
@@ -46,7 +47,18 @@ pub(crate) struct Work {
 }
 
 impl App {
+    /// A model that writes replies.
     pub(crate) fn locate(&self, model: &str) -> Result<Located> {
+        self.locate_any(model)?.for_chat()
+    }
+
+    /// This very revision of a base model, under the adapter in that folder.
+    pub(crate) fn locate_exactly(&self, base: &BaseModel, adapter: Option<&Path>) -> Result<Located> {
+        self.locate_any_exactly(base, adapter)?.for_chat()
+    }
+
+    /// It may be a reward model.
+    pub(crate) fn locate_any(&self, model: &str) -> Result<Located> {
         // No command promotes an adapter, so the live model is the base.
         let model = if model == "live" { DEFAULT_MODEL } else { model };
         let named = Some(self.home.adapters().join(model)).filter(|dir| is_plain_name(model) && dir.is_dir());
@@ -59,14 +71,20 @@ impl App {
             return Located::read(folder, base, None);
         }
         folder.fetch(&AdapterConfig::FILES)?;
-        self.locate_exactly(&AdapterConfig::load(folder.dir())?.base, Some(folder.dir()))
+        self.locate_any_exactly(&AdapterConfig::load(folder.dir())?.base, Some(folder.dir()))
     }
 
-    /// This very revision of a base model, under the adapter in that folder.
-    pub(crate) fn locate_exactly(&self, base: &BaseModel, adapter: Option<&Path>) -> Result<Located> {
+    pub(crate) fn locate_any_exactly(&self, base: &BaseModel, adapter: Option<&Path>) -> Result<Located> {
         let (folder, base) = self.folder(&base.name, base.revision.as_deref())?;
         let adapter = adapter.map(|dir| AdapterConfig::load(dir).map(|config| (dir.to_owned(), config)));
         Located::read(folder, base, adapter.transpose()?)
+    }
+
+    /// The tokenizer and the template alone, of a model that we need not be able to run.
+    pub(crate) fn tokenizer(&self, name: &str) -> Result<Chat> {
+        let (folder, _) = self.folder(name, None)?;
+        folder.fetch(Chat::FILES)?;
+        Ok(Chat::load(folder.dir())?)
     }
 
     fn folder(&self, name: &str, revision: Option<&str>) -> Result<(Folder, BaseModel)> {
@@ -158,6 +176,11 @@ impl Located {
             wanted.try_for_each(|file| repo.get(&file).map(drop))?;
         }
         Ok(self.dir())
+    }
+
+    fn for_chat(self) -> Result<Self> {
+        self.adapter.iter().try_for_each(|(dir, _)| refuse_reward_model(dir))?;
+        Ok(self)
     }
 
     fn read(folder: Folder, base: BaseModel, adapter: Option<(PathBuf, AdapterConfig)>) -> Result<Self> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use clotho_core::{Adam, Interrupt};
 use clotho_envs::{Limits, RewardName, Source};
-use clotho_train::{GrpoSettings, LossKind, OfflineSettings, PolicyLoss, Schedule, Truncated};
+use clotho_train::{GrpoSettings, LossKind, OfflineSettings, PolicyLoss, PpoSettings, Schedule, Truncated};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
@@ -20,6 +20,7 @@ pub(crate) const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 /// For SFT, DPO and KTO. A few hundred ratings make a short run, which needs a high rate and small batches.
 const OFFLINE_LR: f64 = 3e-4;
 const OFFLINE_BATCH: usize = 8;
+const PPO_LR: f64 = 3e-4;
 
 /// `docs/training.md` describes each of these.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -60,6 +61,12 @@ pub struct Settings {
     pub kl: f64,
     pub beta: f64,
     pub sft_weight: f64,
+    pub decoy_weight: f64,
+    pub ppo_epochs: usize,
+    pub minibatches: usize,
+    pub gamma: f64,
+    pub gae_lambda: f64,
+    pub value_weight: f64,
     pub truncated: Truncated,
     pub refill_rounds: usize,
     pub keep_equal_groups: bool,
@@ -115,6 +122,12 @@ impl Default for Settings {
             kl: 0.0,
             beta: 0.1,
             sft_weight: 1.0,
+            decoy_weight: 1.0,
+            ppo_epochs: 1,
+            minibatches: 4,
+            gamma: 1.0,
+            gae_lambda: 0.95,
+            value_weight: 0.1,
             truncated: Truncated::Fail,
             refill_rounds: 10,
             keep_equal_groups: false,
@@ -130,16 +143,38 @@ impl Default for Settings {
     }
 }
 
+/// Why a setting's value will not do, given its name.
+type Check = fn(&Settings, &str) -> Result<(), String>;
+
 impl App {
     pub(crate) fn settings(&self, env: &str, overrides: &Overrides) -> Result<Settings> {
-        let layered = |settings: Settings| {
-            let mut layers = self.layers(None, overrides)?.into_iter();
-            layers.try_fold(settings, |settings, (changes, file)| settings.with(changes, file.as_deref()))
-        };
-        // The user's settings say how to ask the environment for its own.
-        let asked = layered(Settings::default())?;
-        let own = clotho_envs::defaults(&asked.source(env), &Host::new(self, &asked))?;
-        let settings = layered(Settings::default().with(own, Some(Path::new(env)))?)?;
+        self.sampling_settings(Settings::default(), Some(env), overrides, Settings::check_for_groups)
+    }
+
+    pub(crate) fn ppo_settings(&self, env: Option<&str>, overrides: &Overrides) -> Result<Settings> {
+        let defaults = Settings { lr: PPO_LR, kl: 0.05, clip_high: 0.2, ..Settings::default() };
+        self.sampling_settings(defaults, env, overrides, Settings::check)
+    }
+
+    pub(crate) fn offline_settings(&self, overrides: &Overrides) -> Result<Settings> {
+        let defaults = Settings { epochs: Some(1), lr: OFFLINE_LR, ..Settings::default() };
+        self.layered(defaults, overrides, Settings::check)
+    }
+
+    fn sampling_settings(
+        &self,
+        defaults: Settings,
+        env: Option<&str>,
+        overrides: &Overrides,
+        check: Check,
+    ) -> Result<Settings> {
+        let mut settings = self.layered(defaults.clone(), overrides, check)?;
+        if let Some(env) = env {
+            // The user's settings say how to ask the environment for its own.
+            let own = clotho_envs::defaults(&settings.source(env), &Host::new(self, &settings))?;
+            settings =
+                self.layered(config::apply(defaults, own, Some(Path::new(env)), check)?, overrides, check)?;
+        }
         match (settings.batch_size, settings.group_size) {
             (Some(batch), group) if !batch.is_multiple_of(group) => Err(AppError::Input(format!(
                 "a batch of {batch} sequences does not divide into groups of {group}; try --batch-size {}",
@@ -150,14 +185,12 @@ impl App {
     }
 
     /// `steps` and `epochs` both say how long to train, so the stronger source of either wins.
-    pub(crate) fn offline_settings(&self, overrides: &Overrides) -> Result<Settings> {
-        let mut settings = Settings { epochs: Some(1), lr: OFFLINE_LR, ..Settings::default() };
+    fn layered(&self, mut settings: Settings, overrides: &Overrides, check: Check) -> Result<Settings> {
         for (changes, file) in self.layers(None, overrides)? {
-            let has = |key| changes.get(key).is_some_and(|value| !value.is_null());
-            if has("steps") {
+            if changes.get("steps").is_some_and(|steps| !steps.is_null()) {
                 settings.epochs = None;
             }
-            settings = settings.with(changes, file.as_deref())?;
+            settings = config::apply(settings, changes, file.as_deref(), check)?;
         }
         Ok(settings)
     }
@@ -165,7 +198,16 @@ impl App {
 
 impl Settings {
     pub(crate) fn with(self, changes: Map<String, Value>, file: Option<&Path>) -> Result<Self> {
-        config::apply(self, changes, file, Self::check)
+        config::apply(self, changes, file, Self::check_for_groups)
+    }
+
+    fn check_for_groups(&self, key: &str) -> Result<(), String> {
+        match key {
+            "group_size" if self.group_size < 2 => {
+                Err("advantages compare at least 2 rollouts of an item, so try 8".into())
+            }
+            _ => self.check(key),
+        }
     }
 
     fn check(&self, key: &str) -> Result<(), String> {
@@ -173,14 +215,11 @@ impl Settings {
         let number = json!(self)[key].as_f64().unwrap_or_default();
         let within = |low, high| (low..=high).contains(&number);
         let (holds, why) = match key {
-            "group_size" if number < 2.0 => {
-                (false, "advantages compare at least 2 rollouts of an item, so try 8")
-            }
             "temperature" => (
                 within(1e-3, HUGE),
                 "the rollouts of a group must differ, so it must be at least 0.001; try 1",
             ),
-            "group_size" | "batch_size" | "rank" | "epochs" => {
+            "group_size" | "batch_size" | "rank" | "epochs" | "ppo_epochs" | "minibatches" => {
                 (within(1.0, 1e6), "it must be from 1 to 1000000")
             }
             "steps" | "max_tokens" | "max_length" | "patience" | "checkpoint_every" => {
@@ -189,7 +228,9 @@ impl Settings {
             "lr" | "alpha" | "beta" | "cispo_cap" | "checkpoint_minutes" | "max_memory" => {
                 (number > 0.0, "it must be above 0")
             }
-            "clip_low" | "max_unscored" => (within(0.0, 1.0), "it must be from 0 to 1"),
+            "clip_low" | "max_unscored" | "gamma" | "gae_lambda" => {
+                (within(0.0, 1.0), "it must be from 0 to 1")
+            }
             "threads" | "concurrency" => (within(1.0, 1024.0), "it must be from 1 to 1024"),
             "name" => (
                 self.name.as_deref().is_some_and(|name| is_plain_name(name) && name != "live"),
@@ -246,6 +287,27 @@ impl Settings {
         }
     }
 
+    /// PPO samples as GRPO does, but keeps every group, and takes the KL penalty from the reward.
+    pub(crate) fn ppo(&self, longest: usize) -> (GrpoSettings, PpoSettings) {
+        let grpo = self.grpo(longest);
+        let loss = PolicyLoss { kind: LossKind::Clipped, kl: 0.0, ..grpo.loss };
+        let ppo = PpoSettings {
+            epochs: self.ppo_epochs,
+            minibatches: self.minibatches,
+            kl: self.kl as f32,
+            gamma: self.gamma as f32,
+            lambda: self.gae_lambda as f32,
+            value_weight: self.value_weight as f32,
+            adam: self.adam(),
+        };
+        (GrpoSettings { loss, keep_equal_groups: true, ..grpo }, ppo)
+    }
+
+    fn adam(&self) -> Adam {
+        let (weight_decay, max_grad_norm) = (self.weight_decay as f32, self.max_grad_norm as f32);
+        Adam { weight_decay, max_grad_norm, ..Adam::new(self.lr as f32) }
+    }
+
     pub(crate) fn offline(&self, corpus: &Corpus) -> OfflineSettings {
         OfflineSettings {
             objective: corpus.objective,
@@ -259,10 +321,9 @@ impl Settings {
     }
 
     pub(crate) fn schedule(&self, interrupt: Interrupt) -> Schedule {
-        let (weight_decay, max_grad_norm) = (self.weight_decay as f32, self.max_grad_norm as f32);
         Schedule {
             steps: self.steps,
-            adam: Adam { weight_decay, max_grad_norm, ..Adam::new(self.lr as f32) },
+            adam: self.adam(),
             patience: self.patience,
             checkpoint_steps: self.checkpoint_every,
             checkpoint_time: Duration::try_from_secs_f64(self.checkpoint_minutes * 60.0)

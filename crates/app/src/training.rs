@@ -39,6 +39,13 @@ impl App {
         self.train(Plan::Grpo { env }, self.settings(env, overrides)?, overrides)
     }
 
+    /// Without `env`, the prompts are those of the file that `data` names, or else the store's.
+    pub fn train_ppo(&self, env: Option<&str>, overrides: &Overrides) -> Result<Trained> {
+        let mut settings = self.ppo_settings(env, overrides)?;
+        let file = settings.data.take_if(|_| env.is_none()).map(|file| file.display().to_string());
+        self.train(Plan::Ppo { env: env.or(file.as_deref()), until: None }, settings, overrides)
+    }
+
     /// Trains on the ratings in the store, or on the file that `data` names.
     pub fn train_offline(&self, objective: Objective, overrides: &Overrides) -> Result<Trained> {
         self.train(Plan::Offline { objective, as_of: None }, self.offline_settings(overrides)?, overrides)
@@ -50,7 +57,11 @@ impl App {
                 "an adapter called `{name}` already exists; choose another --name"
             )));
         }
-        let setup = self.set_up(plan, &settings, || self.locate(&settings.model))?;
+        let setup = self.set_up(plan, &settings, || match plan {
+            // A reward model may start from another.
+            Plan::Offline { objective: Objective::Reward, .. } => self.locate_any(&settings.model),
+            _ => self.locate(&settings.model),
+        })?;
         if let Some((_, parent)) = &setup.model.adapter {
             self.inherit_shape(&mut settings, parent, overrides)?;
         }
@@ -75,12 +86,19 @@ impl App {
         let record = &run.record;
         let settings = record.settings.clone().with(overrides.flags.clone(), None)?;
         let mut setup = self.set_up(record.plan(), &settings, || {
-            self.locate_exactly(&record.base(), record.parent.as_deref())
+            self.locate_any_exactly(&record.base(), record.parent.as_deref())
         })?;
         if setup.course.fingerprint() != record.fingerprint {
             return Err(AppError::Input(format!(
                 "the items of {} have changed since this run began; restore them, or start a new run",
                 record.env
+            )));
+        }
+        let mut teachers = setup.course.lineage().reward_models.iter();
+        if let Some(teacher) = teachers.find(|it| !record.lineage.reward_models.contains(it)) {
+            return Err(AppError::Input(format!(
+                "the reward model `{}` has been replaced since this run began; start a new run",
+                teacher.name
             )));
         }
         if setup.signature.iter().zip(&record.signature).any(|(a, b)| (a - b).abs() > SIGNATURE_TOLERANCE) {

@@ -103,6 +103,13 @@ fn adapter(adapter: &AdapterInfo) -> String {
                 )
             }),
         ),
+        (
+            "trained against",
+            origin.and_then(|it| {
+                let names = it.learned_from.reward_models.iter().map(|it| format!("model:{}", it.name));
+                names.reduce(|all, next| format!("{all}, {next}"))
+            }),
+        ),
         ("run", origin.map(|it| it.run_id.clone())),
         ("before", origin.and_then(|it| it.before.as_ref()).map(score)),
         ("after", origin.and_then(|it| it.after.as_ref()).map(score)),

@@ -85,6 +85,9 @@ pub fn checks(checks: &[Check]) -> String {
 }
 
 pub fn score(score: &Score) -> String {
+    if let Some(accuracies) = accuracies(score) {
+        return accuracies;
+    }
     let Score { n, reward, success, low, high, truncated, unscored, nll, .. } = *score;
     let [success, low, high] = [success, low, high].map(|share| share * 100.0);
     let mut text =
@@ -97,6 +100,18 @@ pub fn score(score: &Score) -> String {
     text + &nll.map(|nll| format!("; the good replies cost {nll:.2} nats a token")).unwrap_or_default()
 }
 
+/// The score of a reward model.
+fn accuracies(Score { details, .. }: &Score) -> Option<String> {
+    let accuracy = |kind| {
+        let [n, share, low, high] =
+            ["n", "accuracy", "low", "high"].map(|it| details.get(&format!("{kind}/{it}")));
+        let [share, low, high] = [share?, low?, high?].map(|share| share * 100.0);
+        Some(format!("{share:.1}% of {} {kind} (95%: {low:.1} to {high:.1})", n?))
+    };
+    let all = ["pairs", "labels", "decoys"].into_iter().filter_map(accuracy);
+    all.reduce(|all, next| format!("{all}, {next}")).map(|all| format!("right on {all}"))
+}
+
 pub fn step(metrics: &Metrics) -> String {
     let pace = metrics.tokens_per_second;
     if let (Some(loss), Some(epoch)) = (metrics.loss, metrics.epoch) {
@@ -106,6 +121,11 @@ pub fn step(metrics: &Metrics) -> String {
     let reward = metrics.reward.map_or("none".to_owned(), |reward| format!("{reward:.2}"));
     let [truncated, dropped] =
         [metrics.truncated, metrics.dropped].map(|share| share.unwrap_or_default() * 100.0);
+    if let Some((kl, clipped)) = metrics.kl.zip(metrics.clipped.map(|share| share * 100.0)) {
+        return format!(
+            "reward {reward}, {truncated:.0}% cut off, KL {kl:.2}, {clipped:.0}% clipped, {pace:.0} tokens/s"
+        );
+    }
     format!("reward {reward}, {truncated:.0}% cut off, {dropped:.0}% of groups dropped, {pace:.0} tokens/s")
 }
 

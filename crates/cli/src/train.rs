@@ -27,6 +27,14 @@ pub enum TrainCommand {
     /// Learn from replies that are simply rated good or bad
     #[command(after_help = "Examples:\n  clotho train kto\n  clotho train kto --data rated.csv")]
     Kto(Box<Contrast>),
+    /// Fit a reward model to preferences, corrections and ratings
+    #[command(after_help = "Examples:\n  clotho train reward --name taste\n  \
+            clotho train reward --data pairs.jsonl --eval-data more-pairs.jsonl")]
+    Reward(Box<Reward>),
+    /// Reinforcement learning with a value head, most often against a reward model
+    #[command(after_help = "Examples:\n  clotho train ppo --reward model:taste\n  \
+            clotho train ppo --data prompts.jsonl --reward model:taste --max-tokens 64")]
+    Ppo(Box<Ppo>),
 }
 
 impl TrainCommand {
@@ -36,6 +44,8 @@ impl TrainCommand {
             Self::Sft(args) => app.train_offline(Objective::Sft, &overrides(&args, &args.task)),
             Self::Dpo(args) => app.train_offline(Objective::Dpo, &overrides(&args, &args.offline.task)),
             Self::Kto(args) => app.train_offline(Objective::Kto, &overrides(&args, &args.offline.task)),
+            Self::Reward(args) => app.train_offline(Objective::Reward, &overrides(&args, &args.offline.task)),
+            Self::Ppo(args) => app.train_ppo(args.env.as_deref(), &overrides(&args, &args.task)),
         };
         Ok(output(&trained?, report::trained))
     }
@@ -126,6 +136,106 @@ pub struct Contrast {
     sft_weight: Option<f64>,
 }
 
+#[derive(Args, Serialize)]
+pub struct Reward {
+    #[command(flatten)]
+    #[serde(flatten)]
+    offline: Offline,
+    /// How much good replies must also beat stray, shortened and run-on ones [default: 1]
+    #[arg(long, value_name = "X", value_parser = finite, help_heading = "Method")]
+    decoy_weight: Option<f64>,
+    /// How much good replies are also imitated [default: 1]
+    #[arg(long, value_name = "X", value_parser = finite, help_heading = "Method")]
+    sft_weight: Option<f64>,
+}
+
+#[derive(Args, Serialize)]
+#[command(allow_negative_numbers = true)]
+pub struct Ppo {
+    /// An environment, as for `train grpo` [default: the prompts of --data, or of the store]
+    #[serde(skip)]
+    env: Option<String>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    task: Task,
+    /// A file of prompts
+    #[arg(long, value_name = "FILE", value_parser = utf8_path)]
+    data: Option<PathBuf>,
+    /// Batches of rollouts to learn from [default: 100, or the environment's]
+    #[arg(long, value_name = "N")]
+    steps: Option<usize>,
+    /// Passes over the prompts, in place of --steps
+    #[arg(long, value_name = "N", conflicts_with = "steps")]
+    epochs: Option<usize>,
+    /// Replies to each prompt; they share its cost [default: 8]
+    #[arg(long, value_name = "N")]
+    group_size: Option<usize>,
+    /// Rollouts in a step [default: 4 groups]
+    #[arg(long, value_name = "N")]
+    batch_size: Option<usize>,
+    /// The learning rate [default: 3e-4, or the environment's]
+    #[arg(long, value_name = "X", value_parser = finite)]
+    lr: Option<f64>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    training: Training,
+    #[command(flatten)]
+    #[serde(flatten)]
+    rollouts: Rollouts,
+    #[command(flatten)]
+    #[serde(flatten)]
+    method: Proximal,
+    #[command(flatten)]
+    #[serde(flatten)]
+    machine: Machine,
+}
+
+#[derive(Args, Serialize)]
+#[command(next_help_heading = "Method")]
+struct Proximal {
+    /// Passes over each batch of rollouts [default: 1]
+    #[arg(long, value_name = "N")]
+    ppo_epochs: Option<usize>,
+    /// Updates in each pass [default: 4]
+    #[arg(long, value_name = "N")]
+    minibatches: Option<usize>,
+    /// How far a token's probability ratio may fall below 1 [default: 0.2]
+    #[arg(long, value_name = "X", value_parser = finite)]
+    clip_low: Option<f64>,
+    /// How far it may rise above 1 [default: 0.2]
+    #[arg(long, value_name = "X", value_parser = finite)]
+    clip_high: Option<f64>,
+    /// The reward that each nat of divergence from the starting policy costs [default: 0.05]
+    #[arg(long, value_name = "X", value_parser = finite)]
+    kl: Option<f64>,
+    /// The discount for each token [default: 1]
+    #[arg(long, value_name = "X", value_parser = finite)]
+    gamma: Option<f64>,
+    /// At 0 advantages trust the value head, and at 1 the rewards [default: 0.95]
+    #[arg(long, value_name = "X", value_parser = finite)]
+    gae_lambda: Option<f64>,
+    /// The weight of the value head's loss [default: 0.1]
+    #[arg(long, value_name = "X", value_parser = finite)]
+    value_weight: Option<f64>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    sampling: Sampling,
+}
+
+// What GRPO and PPO share.
+#[derive(Args, Serialize)]
+struct Sampling {
+    /// The temperature of training rollouts [default: 1]
+    #[arg(long, value_name = "T", value_parser = finite)]
+    temperature: Option<f64>,
+    /// What a cut-off reply earns: fail, mask, penalty or score [default: fail]
+    #[arg(long, value_name = "RULE")]
+    truncated: Option<String>,
+    /// End after this many steps in a row with nothing to learn [default: 3]
+    #[arg(long, value_name = "N")]
+    patience: Option<usize>,
+}
+
 // What every method shares.
 #[derive(Args, Serialize)]
 struct Training {
@@ -181,12 +291,6 @@ struct Method {
     /// The weight of the KL divergence from the starting policy [default: 0]
     #[arg(long, value_name = "X", value_parser = finite)]
     kl: Option<f64>,
-    /// The temperature of training rollouts [default: 1]
-    #[arg(long, value_name = "T", value_parser = finite)]
-    temperature: Option<f64>,
-    /// What a cut-off reply earns: fail, mask, penalty or score [default: fail]
-    #[arg(long, value_name = "RULE")]
-    truncated: Option<String>,
     /// Times that a step may sample again to replace groups with equal rewards [default: 10]
     #[arg(long, value_name = "N")]
     refill_rounds: Option<usize>,
@@ -194,7 +298,7 @@ struct Method {
     #[arg(long)]
     #[serde(skip_serializing_if = "Not::not")]
     keep_equal_groups: bool,
-    /// End after this many steps in a row with nothing to learn [default: 3]
-    #[arg(long, value_name = "N")]
-    patience: Option<usize>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    sampling: Sampling,
 }

@@ -30,6 +30,27 @@ pub trait Backend {
 
     /// Restores what [`Backend::save_state`] wrote. [`Weights::Start`] is unaffected.
     fn load_state(&mut self, dir: &Path) -> Result<(), BackendError>;
+
+    /// `None` unless it can put a value head on the model.
+    fn critic(&mut self) -> Option<&mut dyn Critic> {
+        None
+    }
+}
+
+/// A value head, which guesses the reward to come from the tokens before each target. It is stepped, saved
+/// and loaded with the optimiser's state.
+pub trait Critic {
+    /// The log-probs and the values of each datum's targets.
+    fn appraise(&mut self, data: &[Datum]) -> Result<Vec<Scored>, BackendError>;
+
+    /// As [`Backend::forward_backward`], with a second loss that is given the values. It is never
+    /// interrupted, since it may come between two updates that a checkpoint must not part.
+    fn forward_backward_with_values(
+        &mut self,
+        data: &[Datum],
+        by_logprobs: &dyn Loss,
+        by_values: &dyn Loss,
+    ) -> Result<Vec<Scored>, BackendError>;
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -126,6 +147,8 @@ pub struct Scored {
     pub logprobs: Vec<f32>,
     /// Of the whole distribution at each target, in nats.
     pub entropies: Vec<f32>,
+    /// Empty unless a [`Critic`] made the pass.
+    pub values: Vec<f32>,
 }
 
 /// AdamW (Loshchilov and Hutter, 2019), after clipping the gradient's global norm.

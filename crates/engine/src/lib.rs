@@ -21,6 +21,7 @@ mod prefixes;
 mod sampler;
 mod sequence;
 mod tensors;
+mod value;
 
 pub use adapter::Adapter;
 pub use clotho_kernels::{Cpu, Nucleus, Path as KernelPath, PathError as KernelPathError};

@@ -4,8 +4,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use clotho_core::{
-    Adam, Backend, BackendError, Datum, Interrupt, Loss, Sample, SampleRequest, Scored, StopReason, TokenId,
-    Weights,
+    Adam, Backend, BackendError, Critic, Datum, Interrupt, Loss, Sample, SampleRequest, Scored, StopReason,
+    TokenId, Weights,
 };
 use clotho_kernels::{Choice, Cpu, KvCache, Matrix, Pick};
 
@@ -16,6 +16,7 @@ use crate::head::Head;
 use crate::memory::EXTRA_ROWS;
 use crate::optimizer::Optimizer;
 use crate::sampler::Sampler;
+use crate::value::ValueHead;
 use crate::{Adapter, BaseModel, Budget, EngineError, Limits, Model, Request};
 
 pub struct Local {
@@ -35,6 +36,14 @@ pub struct Local {
     gradients: Gradients,
     head: Head,
     slopes: Matrix<f32>,
+}
+
+/// What a pass does besides giving log-probs.
+#[derive(Clone, Copy, Default)]
+struct Extras<'a> {
+    has_values: bool,
+    by_logprobs: Option<&'a dyn Loss>,
+    by_values: Option<&'a dyn Loss>,
 }
 
 impl Local {
@@ -80,7 +89,7 @@ impl Local {
         &mut self,
         data: &[Datum],
         weights: Weights,
-        loss: Option<&dyn Loss>,
+        Extras { has_values, by_logprobs: loss, by_values }: Extras<'_>,
     ) -> Result<Vec<Scored>, BackendError> {
         let inputs = data.iter().map(|datum| self.input_of(datum)).collect::<Result<Vec<_>, _>>()?;
         let adapter = if weights == Weights::Start { &self.start } else { &self.adapter };
@@ -92,7 +101,7 @@ impl Local {
         };
         let mut scored = vec![Scored::default(); data.len()];
         for (nth, members) in divide(&inputs, EXTRA_ROWS).into_iter().enumerate() {
-            if nth > 0 && self.interrupt.is_raised() {
+            if nth > 0 && by_values.is_none() && self.interrupt.is_raised() {
                 return Err(BackendError::Interrupted);
             }
             let sequences = Vec::from_iter(members.iter().map(|&index| inputs[index]));
@@ -112,27 +121,29 @@ impl Local {
                 (scored[index].logprobs, scored[index].entropies) =
                     own.map(|picked| (picked.logprob, picked.entropy)).unzip();
             }
+            let rows = Vec::from_iter(picks.iter().map(|&(row, _)| row));
+            if has_values {
+                let head = value_head(&mut self.optimizer, network)?;
+                let mut values = head.forward(network, self.activations.output(), &rows).into_iter();
+                for &index in &members {
+                    scored[index].values = values.by_ref().take(data[index].targets.len()).collect();
+                }
+            }
             let Some(loss) = loss else { continue };
 
-            let mut by_logprobs = Vec::with_capacity(picks.len());
-            for &index in &members {
-                let output = loss.of(index, &scored[index].logprobs);
-                assert_eq!(
-                    output.gradient.len(),
-                    data[index].targets.len(),
-                    "a loss gives a gradient for each target"
-                );
-                scored[index].loss = output.value;
-                by_logprobs.extend(output.gradient);
-            }
+            let by_logprobs = differentiate(loss, &members, &mut scored, |scored| &scored.logprobs);
             let by_normed = &mut self.gradients.by_normed;
             by_normed.reset(batch.tokens.len());
-            for (nth, (&(row, _), by_logprob)) in picks.iter().zip(by_logprobs).enumerate() {
+            for (nth, (&row, by_logprob)) in rows.iter().zip(by_logprobs).enumerate() {
                 by_normed
                     .row_mut(row)
                     .iter_mut()
                     .zip(self.slopes.row(nth))
                     .for_each(|(sum, slope)| *sum += by_logprob * slope);
+            }
+            if let Some(loss) = by_values {
+                let by_values = differentiate(loss, &members, &mut scored, |scored| &scored.values);
+                value_head(&mut self.optimizer, network)?.backward(&rows, &by_values, by_normed);
             }
             let adapter = network.adapter.ok_or_else(no_adapter)?;
             let optimizer = self.optimizer.get_or_insert_with(|| Optimizer::new(adapter));
@@ -159,6 +170,33 @@ impl Local {
 fn picks<'a>(datum: &'a Datum, placed: &'a Placed) -> impl Iterator<Item = (usize, Pick)> + 'a {
     let pick = |target: usize| Pick::new(datum.temperature, Choice::Given(datum.tokens[target]));
     datum.targets.iter().map(move |&target| (placed.rows[target - 1], pick(target)))
+}
+
+/// Adds each member's loss to its score, and returns the gradients by their `outputs`, end to end.
+fn differentiate(
+    loss: &dyn Loss,
+    members: &[usize],
+    scored: &mut [Scored],
+    outputs: fn(&Scored) -> &[f32],
+) -> Vec<f32> {
+    let mut gradient = Vec::new();
+    for &index in members {
+        let outputs = outputs(&scored[index]);
+        let output = loss.of(index, outputs);
+        assert_eq!(output.gradient.len(), outputs.len(), "a loss gives a gradient for each target");
+        scored[index].loss += output.value;
+        gradient.extend(output.gradient);
+    }
+    gradient
+}
+
+fn value_head<'a>(
+    optimizer: &'a mut Option<Optimizer>,
+    Network { model, adapter, .. }: Network<'_>,
+) -> Result<&'a mut ValueHead, EngineError> {
+    let adapter = adapter.ok_or_else(no_adapter)?;
+    let optimizer = optimizer.get_or_insert_with(|| Optimizer::new(adapter));
+    Ok(optimizer.value_head.get_or_insert_with(|| ValueHead::new(model.config().hidden)))
 }
 
 fn no_adapter() -> EngineError {
@@ -192,11 +230,11 @@ impl Backend for Local {
     }
 
     fn score(&mut self, data: &[Datum], weights: Weights) -> Result<Vec<Vec<f32>>, BackendError> {
-        Ok(self.pass(data, weights, None)?.into_iter().map(|scored| scored.logprobs).collect())
+        Ok(self.pass(data, weights, Extras::default())?.into_iter().map(|scored| scored.logprobs).collect())
     }
 
     fn forward_backward(&mut self, data: &[Datum], loss: &dyn Loss) -> Result<Vec<Scored>, BackendError> {
-        self.pass(data, Weights::Current, Some(loss))
+        self.pass(data, Weights::Current, Extras { by_logprobs: Some(loss), ..Extras::default() })
     }
 
     fn step(&mut self, adam: &Adam) -> Result<f32, BackendError> {
@@ -226,8 +264,28 @@ impl Backend for Local {
             )
             .into());
         }
-        self.optimizer = Some(Optimizer::load(dir, &loaded)?);
+        self.optimizer = Some(Optimizer::load(dir, &loaded, self.model.config().hidden)?);
         self.adapter = Some(Arc::new(loaded));
         Ok(())
+    }
+
+    fn critic(&mut self) -> Option<&mut dyn Critic> {
+        Some(self)
+    }
+}
+
+impl Critic for Local {
+    fn appraise(&mut self, data: &[Datum]) -> Result<Vec<Scored>, BackendError> {
+        self.pass(data, Weights::Current, Extras { has_values: true, ..Extras::default() })
+    }
+
+    fn forward_backward_with_values(
+        &mut self,
+        data: &[Datum],
+        by_logprobs: &dyn Loss,
+        by_values: &dyn Loss,
+    ) -> Result<Vec<Scored>, BackendError> {
+        let extras = Extras { has_values: true, by_logprobs: Some(by_logprobs), by_values: Some(by_values) };
+        self.pass(data, Weights::Current, extras)
     }
 }

@@ -7,20 +7,25 @@ use clotho_kernels::{AdamStep, Cpu, Matrix, Parameter};
 
 use crate::adapter::factor_names;
 use crate::tensors::{self, Saved, Tensors};
+use crate::value::ValueHead;
 use crate::{Adapter, EngineError};
 
 const FILE: &str = "optimizer.safetensors";
+const VALUE_HEAD: &str = "value_head.weight";
 
 pub(crate) struct Optimizer {
     steps: u32,
     /// One for each factor of each of the adapter's LoRAs.
     pub parameters: Vec<[Parameter; 2]>,
+    /// Made when first needed.
+    pub value_head: Option<ValueHead>,
 }
 
 impl Optimizer {
     pub fn new(adapter: &Adapter) -> Self {
         Self {
             steps: 0,
+            value_head: None,
             parameters: adapter
                 .loras
                 .iter()
@@ -30,8 +35,9 @@ impl Optimizer {
     }
 
     pub fn step(&mut self, cpu: &Cpu, adapter: &mut Adapter, adam: &Adam) -> Result<f32, BackendError> {
-        let squares =
+        let mut squares =
             cpu.map(self.parameters.as_flattened(), |parameter| cpu.squared_norm(&parameter.gradient));
+        squares.extend(self.value_head.iter().map(|head| cpu.squared_norm(&head.state.gradient)));
         let norm = squares.into_iter().map(f64::from).sum::<f64>().sqrt() as f32;
         if !norm.is_finite() {
             self.clear_gradient();
@@ -55,15 +61,24 @@ impl Optimizer {
                 .for_each(|(weights, state)| cpu.adam(weights, state, step));
             lora.repack(scale);
         });
+        if let Some(ValueHead { weights, state, .. }) = &mut self.value_head {
+            cpu.adam(weights, state, step);
+        }
         Ok(norm)
     }
 
     pub fn clear_gradient(&mut self) {
-        self.parameters.as_flattened_mut().iter_mut().for_each(Parameter::clear_gradient);
+        self.named_mut().for_each(|(_, parameter)| parameter.clear_gradient());
     }
 
     pub fn named(&self) -> impl Iterator<Item = (String, &Parameter)> {
-        (0..).flat_map(factor_names).zip(self.parameters.as_flattened())
+        let value_head = self.value_head.iter().map(|head| (VALUE_HEAD.to_owned(), &head.state));
+        (0..).flat_map(factor_names).zip(self.parameters.as_flattened()).chain(value_head)
+    }
+
+    fn named_mut(&mut self) -> impl Iterator<Item = (String, &mut Parameter)> {
+        let value_head = self.value_head.iter_mut().map(|head| (VALUE_HEAD.to_owned(), &mut head.state));
+        (0..).flat_map(factor_names).zip(self.parameters.as_flattened_mut()).chain(value_head)
     }
 
     pub fn save(&self, dir: &Path) -> Result<(), EngineError> {
@@ -74,13 +89,22 @@ impl Optimizer {
                 (format!("{name}.variance"), Saved::new(&state.variance)),
             ]
         });
-        tensors::save(&dir.join(FILE), averages.chain([("steps".to_owned(), Saved::new(&steps))]))
+        let value_head =
+            self.value_head.iter().map(|head| (VALUE_HEAD.to_owned(), Saved::new(&head.weights)));
+        tensors::save(
+            &dir.join(FILE),
+            averages.chain(value_head).chain([("steps".to_owned(), Saved::new(&steps))]),
+        )
     }
 
-    pub fn load(dir: &Path, adapter: &Adapter) -> Result<Self, EngineError> {
+    pub fn load(dir: &Path, adapter: &Adapter, hidden: usize) -> Result<Self, EngineError> {
         let (tensors, mut loaded) = (Tensors::open(dir, &[FILE])?, Self::new(adapter));
         loaded.steps = tensors.matrix("steps", 1, 1)?.row(0)[0] as u32;
-        for (name, state) in (0..).flat_map(factor_names).zip(loaded.parameters.as_flattened_mut()) {
+        if tensors.has(VALUE_HEAD) {
+            loaded.value_head.insert(ValueHead::new(hidden)).weights =
+                tensors.matrix(VALUE_HEAD, 1, hidden)?;
+        }
+        for (name, state) in loaded.named_mut() {
             let (rows, cols) = (state.mean.rows(), state.mean.cols());
             state.mean = tensors.matrix(&format!("{name}.mean"), rows, cols)?;
             state.variance = tensors.matrix(&format!("{name}.variance"), rows, cols)?;

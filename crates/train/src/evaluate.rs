@@ -14,7 +14,7 @@ use crate::metrics::{details, mean};
 /// Items between two reports of progress.
 const CHUNK: usize = 128;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Score {
     /// Items that were scored.
     pub n: usize,
@@ -139,7 +139,7 @@ pub fn summarise(rollouts: &[Rollout]) -> Result<Score, TrainError> {
 }
 
 /// Wilson's 95% interval, which stays honest near 0 and 1.
-fn wilson(share: f64, n: usize) -> (f64, f64) {
+pub(crate) fn wilson(share: f64, n: usize) -> (f64, f64) {
     const Z: f64 = 1.959_964;
     let weight = Z * Z / n as f64;
     let spread = (weight * share * (1.0 - share) + weight * weight / 4.0).sqrt();

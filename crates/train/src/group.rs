@@ -63,7 +63,8 @@ impl Group {
     }
 }
 
-pub(crate) fn failing_if_cut_off(rollout: &Rollout) -> Option<f32> {
+/// A rollout's reward, of which a cut-off one keeps nothing above zero.
+pub fn failing_if_cut_off(rollout: &Rollout) -> Option<f32> {
     let earned = rollout.reward()?;
     Some(if rollout.is_truncated() { earned.min(0.0) } else { earned })
 }

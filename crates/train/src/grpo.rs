@@ -56,21 +56,13 @@ pub(crate) struct Weighed {
 impl Method for Grpo<'_> {
     /// Sample, score, weigh.
     fn teach(&self, backend: &mut dyn Backend, progress: &mut Progress) -> Result<Taught, TrainError> {
-        let groups = self.gather(backend, progress.step, progress.drawn)?;
-        let mut metrics = Metrics::of_sampling(&groups);
-        let report = self.env.report().map_err(|error| TrainError::Unscored(error.0))?;
-        let report = report.into_iter().filter(|(_, value)| value.is_finite());
-        metrics.others.extend(report.map(|(name, value)| (format!("env/{name}"), value)));
-        let failures =
-            groups.iter().flat_map(|group| &group.rollouts).filter_map(|it| it.grade.as_ref().err());
-        let failure = failures.map(ToString::to_string).next();
+        let (groups, mut taught) = self.sample(backend, progress)?;
         let lesson = self.lesson(backend, &groups)?;
         if !lesson.data.is_empty() {
-            metrics.add_update(&lesson, &backend.forward_backward(&lesson.data, &lesson)?);
+            taught.metrics.add_update(&lesson, &backend.forward_backward(&lesson.data, &lesson)?);
         }
-        progress.drawn += groups.len();
         progress.stall.observe(&groups, &self.settings);
-        Ok(Taught { data: lesson.data, metrics, failure })
+        Ok(Taught { data: lesson.data, ..taught })
     }
 
     fn verdict(&self, progress: &Progress) -> Result<Ending, TrainError> {
@@ -79,18 +71,35 @@ impl Method for Grpo<'_> {
 }
 
 impl Grpo<'_> {
+    /// A step's groups, and what there is to say of a step that goes no further.
+    pub(crate) fn sample(
+        &self,
+        backend: &mut dyn Backend,
+        progress: &mut Progress,
+    ) -> Result<(Vec<Group>, Taught), TrainError> {
+        let groups = self.gather(backend, progress.step, progress.drawn)?;
+        let mut metrics = Metrics::of_sampling(&groups);
+        let report = self.env.report().map_err(|error| TrainError::Unscored(error.0))?;
+        let report = report.into_iter().filter(|(_, value)| value.is_finite());
+        metrics.others.extend(report.map(|(name, value)| (format!("env/{name}"), value)));
+        let failures =
+            groups.iter().flat_map(|group| &group.rollouts).filter_map(|it| it.grade.as_ref().err());
+        let failure = failures.map(ToString::to_string).next();
+        progress.drawn += groups.len();
+        Ok((groups, Taught { data: Vec::new(), metrics, failure }))
+    }
+
     /// Every group that this step samples, dropped ones included. `drawn` items came before them.
     fn gather(&self, backend: &mut dyn Backend, step: usize, drawn: usize) -> Result<Vec<Group>, TrainError> {
         let settings = &self.settings;
         let mut policy = ChatPolicy::new(self.chat, backend);
-        let mut groups = Vec::<Group>::new();
+        let (mut groups, mut draws) = (Vec::<Group>::new(), self.draws(drawn));
         for _ in 0..=settings.refill_rounds {
             let missing = settings.groups - groups.iter().filter(|group| group.is_kept).count();
             if missing == 0 {
                 break;
             }
-            let attempts = (drawn + groups.len()..).take(missing).flat_map(|draw| {
-                let item = self.item(draw);
+            let attempts = draws.by_ref().take(missing).flat_map(|(draw, item)| {
                 (0..settings.group_size).map(move |sample| {
                     let seed = Rng::at(&[settings.seed, step as u64, draw as u64, sample as u64]).next_u64();
                     Attempt { item, seed }
@@ -118,11 +127,12 @@ impl Grpo<'_> {
         Ok(Lesson { data, weighed, reference, loss })
     }
 
-    /// The `draw`-th item of a run.
-    fn item(&self, draw: usize) -> &Item {
+    /// The items of a run that follow the first `drawn`, each with its place in the run.
+    fn draws(&self, drawn: usize) -> impl Iterator<Item = (usize, &Item)> {
         let items = self.env.training();
         let seed = self.settings.shuffle.then_some(self.settings.seed);
-        &items[order(items.len(), draw / items.len(), seed)[draw % items.len()]]
+        let epochs = (drawn / items.len()..).flat_map(move |epoch| order(items.len(), epoch, seed));
+        (drawn..).zip(epochs.skip(drawn % items.len()).map(|index| &items[index]))
     }
 }
 

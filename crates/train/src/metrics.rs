@@ -45,6 +45,12 @@ pub struct Metrics {
     pub entropy: Option<f64>,
     #[serde(rename = "train/kl")]
     pub kl: Option<f64>,
+    #[serde(rename = "train/clipped")]
+    pub clipped: Option<f64>,
+    #[serde(rename = "value/mean")]
+    pub value: Option<f64>,
+    #[serde(rename = "value/error")]
+    pub value_error: Option<f64>,
     #[serde(rename = "logprobs/mean")]
     pub sampled_logprob: Option<f64>,
     #[serde(rename = "logprobs/mean_training")]
@@ -95,24 +101,32 @@ impl Metrics {
     }
 
     pub(crate) fn add_update(&mut self, lesson: &Lesson, scored: &[Scored]) {
-        let trained = || scored.iter().flat_map(|scored| scored.logprobs.iter().copied());
-        let sampled = || lesson.weighed.iter().flat_map(|weighed| weighed.sampled.iter().copied());
-        let gaps = || sampled().zip(trained()).map(|(sampled, trained)| sampled - trained);
-        let advantages = || lesson.weighed.iter().map(|weighed| f64::from(weighed.advantage));
+        let trained = scored.iter().flat_map(|scored| scored.logprobs.iter().copied());
+        let starts = lesson.reference.iter().flatten().flatten();
+        self.kl = mean(trained.zip(starts).map(|(own, &start)| kl(own, start).0));
         self.add_pass(scored);
-        self.kl = mean(
-            trained().zip(lesson.reference.iter().flatten().flatten()).map(|(own, &start)| kl(own, start).0),
+        self.add_agreement(
+            &Vec::from_iter(lesson.weighed.iter().flat_map(|it| &it.sampled).copied()),
+            scored,
         );
-        self.sampled_logprob = mean(sampled());
+        self.add_advantages(&Vec::from_iter(lesson.weighed.iter().map(|weighed| weighed.advantage)));
+    }
+
+    /// Between the sampler's log-probs and the trainer's.
+    pub(crate) fn add_agreement(&mut self, sampled: &[f32], scored: &[Scored]) {
+        let trained = || scored.iter().flat_map(|scored| scored.logprobs.iter().copied());
+        let both = || sampled.iter().copied().zip(trained());
+        let gaps = || both().map(|(sampled, trained)| sampled - trained);
+        self.sampled_logprob = mean(sampled.iter().copied());
         self.trained_logprob = mean(trained());
         self.logprob_gap = mean(gaps());
         self.largest_logprob_gap = gaps().map(f32::abs).reduce(f32::max);
-        self.sampler_kl = mean(sampled().zip(trained()).map(|(sampled, trained)| kl(sampled, trained).0));
-        self.advantage = mean(advantages());
-        self.advantage_deviation = self
-            .advantage
-            .and_then(|centre| mean(advantages().map(|value| (value - centre).powi(2))))
-            .map(f64::sqrt);
+        self.sampler_kl = mean(both().map(|(sampled, trained)| kl(sampled, trained).0));
+    }
+
+    pub(crate) fn add_advantages(&mut self, advantages: &[f32]) {
+        (self.advantage, self.advantage_deviation) =
+            (mean(advantages.iter().copied()), deviation(advantages));
     }
 
     pub(crate) fn add_pass(&mut self, scored: &[Scored]) {
@@ -151,4 +165,9 @@ pub(crate) fn details<'a>(rollouts: impl Iterator<Item = &'a Rollout>) -> BTreeM
 pub(crate) fn mean(values: impl Iterator<Item: Into<f64>>) -> Option<f64> {
     let (count, sum) = values.fold((0, 0.0), |(count, sum), value| (count + 1, sum + value.into()));
     (count > 0).then(|| sum / f64::from(count))
+}
+
+pub(crate) fn deviation(values: &[f32]) -> Option<f64> {
+    let centre = mean(values.iter().copied())?;
+    mean(values.iter().map(|&value| (f64::from(value) - centre).powi(2))).map(f64::sqrt)
 }

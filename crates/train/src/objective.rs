@@ -16,6 +16,8 @@ pub enum Objective {
     Dpo,
     /// Ethayarajh et al. (2024). The rival is the mean gain of replies to the wrong prompts.
     Kto,
+    /// Not a policy but a reward model, which [`crate::RewardFit`] trains.
+    Reward,
 }
 
 impl Objective {
@@ -23,7 +25,7 @@ impl Objective {
     /// rival, which is held constant. The two replies of a pair have the same lead and share its loss.
     pub(crate) fn of_lead(self, lead: f32) -> (f32, f32) {
         match self {
-            Self::Sft => (0.0, 0.0),
+            Self::Sft | Self::Reward => (0.0, 0.0),
             Self::Dpo => (softplus(-lead) / 2.0, -sigmoid(-lead)),
             Self::Kto => (sigmoid(-lead), -sigmoid(lead) * sigmoid(-lead)),
         }
@@ -36,11 +38,11 @@ impl fmt::Display for Objective {
     }
 }
 
-fn sigmoid(x: f32) -> f32 {
+pub(crate) fn sigmoid(x: f32) -> f32 {
     (1.0 + (-x).exp()).recip()
 }
 
-fn softplus(x: f32) -> f32 {
+pub(crate) fn softplus(x: f32) -> f32 {
     x.max(0.0) + (-x.abs()).exp().ln_1p()
 }
 

@@ -15,7 +15,8 @@ pub struct Offline<'a> {
     pub settings: OfflineSettings,
 }
 
-/// SFT has the good reply, DPO has both, and KTO has either. Each has at least one target.
+/// SFT has the good reply, DPO has both, KTO has either, and a reward model either or both. Each has at
+/// least one target.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Example {
     pub good: Option<Datum>,
@@ -70,7 +71,7 @@ impl Method for Offline<'_> {
 
 impl Offline<'_> {
     /// The examples that follow the first `drawn`. An epoch's last batch may be short.
-    fn batch(&self, drawn: usize) -> Vec<&Example> {
+    pub(crate) fn batch(&self, drawn: usize) -> Vec<&Example> {
         let (OfflineSettings { seed, shuffle, batch_size, .. }, count) = (self.settings, self.examples.len());
         let order = order(count, drawn / count, shuffle.then_some(seed));
         order[drawn % count..].iter().take(batch_size).map(|&index| &self.examples[index]).collect()
@@ -88,7 +89,7 @@ impl Offline<'_> {
             Ok(backend.score(data, weights)?.iter().map(|logprobs| logprobs.iter().sum()).collect())
         };
         let (starts, rivals) = match objective {
-            Objective::Sft => (vec![0.0; data.len()], vec![0.0; data.len()]),
+            Objective::Sft | Objective::Reward => (vec![0.0; data.len()], vec![0.0; data.len()]),
             Objective::Dpo => {
                 let (starts, now) = (totals(data, Weights::Start)?, totals(data, Weights::Current)?);
                 let rivals = Vec::from_iter((0..data.len()).map(|nth| now[nth ^ 1] - starts[nth ^ 1]));
@@ -126,7 +127,7 @@ impl Offline<'_> {
         let (all, good) = (self.examples.len(), self.examples.iter().filter(|it| it.good.is_some()).count());
         match self.settings.objective {
             Objective::Kto => [all - good, good].map(|count| all as f32 / (2 * count.max(1)) as f32),
-            Objective::Sft | Objective::Dpo => [1.0; 2],
+            Objective::Sft | Objective::Dpo | Objective::Reward => [1.0; 2],
         }
     }
 }

@@ -5,10 +5,7 @@ use clotho_core::{Datum, Trace};
 /// Each with the sampler's log-prob of its targets, which are the drawn tokens and nothing else.
 /// Turns share a sequence for as long as each prompt goes on from the turn before. Where a template
 /// has rewritten history a new one starts, so that every token is trained in the context that it had.
-pub(crate) fn sequences<'a>(
-    turns: impl Iterator<Item = &'a Trace>,
-    temperature: f32,
-) -> Vec<(Datum, Vec<f32>)> {
+pub fn sequences<'a>(turns: impl Iterator<Item = &'a Trace>, temperature: f32) -> Vec<(Datum, Vec<f32>)> {
     let mut sequences = Vec::<(Datum, Vec<f32>)>::new();
     for Trace { prompt, sampled } in turns.filter(|turn| !turn.sampled.is_empty()) {
         let mut datum = Datum::new(prompt, sampled.iter().map(|token| token.id), temperature);

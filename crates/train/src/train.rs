@@ -14,6 +14,7 @@ use crate::{Metrics, TrainError};
 /// What differs between ways of training: where a step's data comes from, and its loss.
 pub trait Method {
     /// Leaves the gradient of step `progress.step` in the backend, and notes what that step drew.
+    /// A method that makes several updates in a step applies all but the last, and must then finish.
     fn teach(&self, backend: &mut dyn Backend, progress: &mut Progress) -> Result<Taught, TrainError>;
 
     /// What it means that the latest steps taught nothing. Fixed data never comes to that.

@@ -11,6 +11,8 @@ use clotho_datasets::examples::{self, Labelled, Pair, Unfit};
 use clotho_envs::PromptKey;
 use clotho_train::Objective;
 use jiff::Timestamp;
+use serde_json::json;
+use sha2::{Digest, Sha256};
 
 use super::Skips;
 use crate::{App, AppError, Event, Filter, Result};
@@ -32,6 +34,7 @@ pub(super) struct Said {
     pub stop: StopReason,
     pub trajectory: Option<TrajectoryId>,
     pub rating: Option<i64>,
+    pub is_correction: bool,
 }
 
 #[derive(Default)]
@@ -48,23 +51,33 @@ impl Case {
         self.good.iter().chain(&self.bad)
     }
 
-    /// Of what its user asked, so that the steps of one task share it. Agents put the date in their
-    /// system prompts, so those are left out.
     pub fn key(&self) -> PromptKey {
-        let asked = self.asked();
-        PromptKey::of(&asked[asked.iter().take_while(|message| message.role == Role::System).count()..])
+        task_key(&self.context)
     }
 
     /// A file's system prompt counts here, so that `eval` holds out the same rows of it.
     pub fn is_held_out(&self) -> bool {
         let is_stored = self.replies().any(|reply| reply.trajectory.is_some());
-        if is_stored { self.key() } else { PromptKey::of(self.asked()) }.is_held_out()
+        if is_stored { self.key() } else { PromptKey::of(asked(&self.context)) }.is_held_out()
     }
 
-    fn asked(&self) -> &[Message] {
-        let last = self.context.iter().rposition(|message| message.role == Role::User);
-        &self.context[..last.map_or(self.context.len(), |last| last + 1)]
+    /// Of the context and the tools, exactly.
+    pub fn digest(&self) -> [u8; 32] {
+        Sha256::digest(json!([self.context, self.tools.as_ref().map(|tools| tools.json())]).to_string())
+            .into()
     }
+}
+
+/// Of what the user asked, so that the steps of one task share it. Agents put the date in their system
+/// prompts, so those are left out.
+pub(crate) fn task_key(context: &[Message]) -> PromptKey {
+    let asked = asked(context);
+    PromptKey::of(&asked[asked.iter().take_while(|message| message.role == Role::System).count()..])
+}
+
+fn asked(context: &[Message]) -> &[Message] {
+    let last = context.iter().rposition(|message| message.role == Role::User);
+    &context[..last.map_or(context.len(), |last| last + 1)]
 }
 
 impl Cases {
@@ -138,7 +151,7 @@ impl Cases {
     }
 }
 
-/// Each rated reply and correction, and for DPO each pair too.
+/// Each rated reply and correction, and for DPO or a reward model each pair too.
 fn stored(trajectory: &Trajectory, objective: Objective) -> Vec<Result<Case, Unfit>> {
     let standing = trajectory.standing();
     // `message` is this turn's reply, a sibling's, or else a correction of it.
@@ -151,7 +164,8 @@ fn stored(trajectory: &Trajectory, objective: Objective) -> Vec<Result<Case, Unf
         let corrected = ratings.rfind(|it| it.turn == at && it.correction.as_ref() == Some(&message.content));
         let rating = corrected.filter(|_| verdict == Verdict::Good).or(rated).map(|rating| rating.id);
         let stop = turn.filter(|_| corrected.is_none()).map_or(StopReason::Stop, ending);
-        Said { message, stop, trajectory: Some(trajectory.summary.id), rating }
+        let is_correction = corrected.is_some() && verdict == Verdict::Good;
+        Said { message, stop, trajectory: Some(trajectory.summary.id), rating, is_correction }
     };
     let case = |turn: TurnId, good: Option<Message>, bad: Option<Message>| Case {
         origin: format!("trajectory {}, {turn}", trajectory.summary.id),
@@ -166,12 +180,12 @@ fn stored(trajectory: &Trajectory, objective: Objective) -> Vec<Result<Case, Unf
             Verdict::Bad => case(turn, None, Some(reply)),
         })
     });
-    if objective != Objective::Dpo {
+    if matches!(objective, Objective::Sft | Objective::Kto) {
         return labelled.collect();
     }
     let pair = |Pair { turn, chosen, rejected }| case(turn, Some(chosen), Some(rejected));
     let pairs = examples::pairs(trajectory).into_iter().map(|found| found.map(pair));
-    pairs.chain(labelled.filter(Result::is_ok)).collect()
+    pairs.chain(labelled.filter(|case| case.is_ok() || objective == Objective::Reward)).collect()
 }
 
 /// A label is for a row's last reply, and a preference for the two at which its lines part. SFT also
@@ -194,7 +208,7 @@ fn filed(transcript: &Transcript, origin: &str, objective: Objective) -> Vec<Res
         Some((at, rejected.get(at)))
     });
     match (parting, verdict.zip(replies.clone().next_back()), objective) {
-        (Some((at, bad)), _, Objective::Dpo) => vec![case(at, entries.get(at), bad)],
+        (Some((at, bad)), _, Objective::Dpo | Objective::Reward) => vec![case(at, entries.get(at), bad)],
         (Some((at, bad)), _, Objective::Kto) => vec![good(at), case(at, None, bad)],
         (Some((at, _)), _, Objective::Sft) => vec![good(at)],
         (None, Some((Verdict::Good, at)), _) => vec![good(at)],
@@ -216,6 +230,7 @@ fn written(Entry { message, outcome, .. }: &Entry, verdict: Verdict) -> Result<S
         stop: ending(&turn),
         trajectory: None,
         rating: None,
+        is_correction: false,
     })
 }
 

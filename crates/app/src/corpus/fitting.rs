@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use clotho_chat::{Conversation, Prompt, answer_text};
-use clotho_core::{Datum, Message, Role, TokenId, Tools};
+use clotho_core::{Datum, Message, Role, StopReason, TokenId, Tools};
 use clotho_train::{Example, Objective, Question};
 use serde_json::Value;
 
@@ -19,6 +19,7 @@ const OMITTED: &str = "[output omitted]";
 pub(super) struct Fitter<'a> {
     model: &'a Located,
     settings: &'a Settings,
+    objective: Objective,
     limit: usize,
     /// The words for whose limit it is.
     whose: &'static str,
@@ -31,6 +32,8 @@ pub(super) struct Encoded {
     prompt: Prompt,
     good: Option<Vec<TokenId>>,
     bad: Option<Vec<TokenId>>,
+    /// Tokens that will follow the reply: a reward model's verdict.
+    spare: usize,
 }
 
 /// Something that `--trim` may take from a context, by its index.
@@ -41,11 +44,12 @@ enum Cut {
 }
 
 impl<'a> Fitter<'a> {
-    pub fn new(model: &'a Located, settings: &'a Settings) -> Self {
+    pub fn new(model: &'a Located, settings: &'a Settings, objective: Objective) -> Self {
         let (limit, whose) = length_limit(model, settings);
         Self {
             model,
             settings,
+            objective,
             limit,
             whose,
             census: Census::default(),
@@ -67,13 +71,15 @@ impl<'a> Fitter<'a> {
         Some(Question { asked, prompt, reply, answer, max_tokens })
     }
 
-    pub fn longest(&self, examples: &[Example], questions: &[Question], objective: Objective) -> usize {
+    pub fn longest(&self, examples: &[Example], questions: &[Question]) -> usize {
         let most = |size: fn(&Datum) -> usize| {
             examples.iter().flat_map(Example::replies).map(|(datum, _)| size(datum)).max().unwrap_or_default()
         };
-        let trained = match objective {
+        let trained = match self.objective {
             // It also scores replies after other prompts than their own.
             Objective::Kto => self.limit.min(most(|it| it.targets[0]) + most(|it| it.targets.len())),
+            // A decoy may be one reply followed by another.
+            Objective::Reward => self.limit.min(most(|it| it.tokens.len()) + most(|it| it.targets.len())),
             Objective::Sft | Objective::Dpo => most(|datum| datum.tokens.len()),
         };
         questions.iter().map(|it| it.prompt.tokens.len() + it.max_tokens).fold(trained, usize::max)
@@ -94,8 +100,9 @@ impl<'a> Fitter<'a> {
 
     fn fit_or_explain(&mut self, case: &Case) -> Result<Encoded, (&'static str, String)> {
         let schemas = case.tools.as_ref().map(Tools::schemas).unwrap_or_default();
-        let model = self.model;
-        let encode = |cuts: &[Cut]| encode(model, case, &schemas, cuts).map_err(|why| ("unencodable", why));
+        let (model, is_judged) = (self.model, self.objective == Objective::Reward);
+        let encode =
+            |cuts: &[Cut]| encode(model, case, &schemas, cuts, is_judged).map_err(|why| ("unencodable", why));
         let (whole, limit, whose) = (encode(&[])?, self.limit, self.whose);
         let needed = whole.len();
         self.census.needed_context = self.census.needed_context.max(needed);
@@ -103,7 +110,7 @@ impl<'a> Fitter<'a> {
             return Ok(whole);
         }
         let cuts = cuts(case, &schemas);
-        let mut fitted = if cuts.is_empty() { whole } else { encode(&cuts)? };
+        let fitted = if cuts.is_empty() { whole } else { encode(&cuts)? };
         if fitted.len() > limit || !self.settings.trim {
             let cure = match fitted.len() {
                 least if least <= limit => "--trim would fit it".into(),
@@ -114,20 +121,12 @@ impl<'a> Fitter<'a> {
             };
             return Err(("too long", format!("it needs {needed} tokens, over {whose} of {limit}; {cure}")));
         }
-        // The fewest cuts that will do.
-        let (mut too_few, mut enough) = (0, cuts.len());
-        while too_few + 1 < enough {
-            let middle = too_few.midpoint(enough);
-            match encode(&cuts[..middle])? {
-                tried if tried.len() <= limit => (fitted, enough) = (tried, middle),
-                _ => too_few = middle,
-            }
-        }
-        let schemas = cuts[..enough].iter().filter(|cut| matches!(cut, Cut::Schema(_))).count();
+        let cuts = fewest(&cuts, |cuts| encode(cuts).is_ok_and(|tried| tried.len() <= limit));
+        let schemas = cuts.iter().filter(|cut| matches!(cut, Cut::Schema(_))).count();
         self.dropped_schemas += schemas;
-        self.dropped_outputs += enough - schemas;
+        self.dropped_outputs += cuts.len() - schemas;
         self.census.trimmed += 1;
-        Ok(fitted)
+        encode(cuts)
     }
 }
 
@@ -147,29 +146,69 @@ impl Encoded {
     }
 
     fn len(&self) -> usize {
-        self.prompt.tokens.len() + self.good.iter().chain(&self.bad).map(Vec::len).max().unwrap_or_default()
+        self.prompt.tokens.len()
+            + self.spare
+            + self.good.iter().chain(&self.bad).map(Vec::len).max().unwrap_or_default()
     }
 }
 
-fn encode(model: &Located, case: &Case, schemas: &[Value], cuts: &[Cut]) -> Result<Encoded, String> {
+/// A reward model reads its verdict at the token that ends a turn, so a reply that `is_judged` always has one.
+fn encode(
+    model: &Located,
+    case: &Case,
+    schemas: &[Value],
+    cuts: &[Cut],
+    is_judged: bool,
+) -> Result<Encoded, String> {
+    let (messages, tools) = make_cuts(case, schemas, cuts);
+    let asked = Conversation { tools: &tools, ..Conversation::prompt(&messages) };
+    let prompt = model.chat.prepare(&asked, "").map_err(|error| error.to_string())?;
+    check_tokens(&prompt.tokens, model)?;
+    let stop = |said: &Said| if is_judged { StopReason::Stop } else { said.stop };
+    let write = |said: &Said| match model.chat.write((&asked, &prompt), &said.message, stop(said)) {
+        Ok(tokens) if tokens.is_empty() => Err("the reply has no tokens".to_owned()),
+        Ok(tokens) => check_tokens(&tokens, model).map(|()| tokens),
+        Err(error) => Err(error.to_string()),
+    };
+    let [good, bad] = [&case.good, &case.bad].map(|said| said.as_ref().map(write).transpose());
+    Ok(Encoded { good: good?, bad: bad?, prompt, spare: is_judged.into() })
+}
+
+/// A context with the fewest cuts that leave room for a reply of `reply_tokens`, if any do.
+pub(crate) fn trim(
+    model: &Located,
+    settings: &Settings,
+    context: &[Message],
+    tools: Option<&Tools>,
+    reply_tokens: usize,
+) -> Option<(Vec<Message>, Option<Tools>)> {
+    let case = Case { origin: String::new(), context: context.to_vec(), tools: None, good: None, bad: None };
+    let (schemas, (limit, _)) =
+        (tools.map(Tools::schemas).unwrap_or_default(), length_limit(model, settings));
+    let cuts = cuts(&case, &schemas);
+    let fits =
+        |cuts| encode(model, &case, &schemas, cuts, false).is_ok_and(|it| it.len() + reply_tokens <= limit);
+    if fits(&[]) {
+        return Some((case.context, tools.cloned()));
+    }
+    let (messages, tools) = make_cuts(&case, &schemas, fits(&cuts).then(|| fewest(&cuts, fits))?);
+    Some((messages, Tools::new(&tools)))
+}
+
+/// The shortest start of `cuts` that fits, given that all of them do and none does not.
+fn fewest<'a>(cuts: &'a [Cut], fits: impl Fn(&'a [Cut]) -> bool) -> &'a [Cut] {
+    &cuts[..1 + Vec::from_iter(1..cuts.len()).partition_point(|&count| !fits(&cuts[..count]))]
+}
+
+fn make_cuts(case: &Case, schemas: &[Value], cuts: &[Cut]) -> (Vec<Message>, Vec<Value>) {
     let offered = schemas.iter().enumerate().filter(|(at, _)| !cuts.contains(&Cut::Schema(*at)));
-    let tools = Vec::from_iter(offered.map(|(_, schema)| schema.clone()));
     let mut messages = case.context.clone();
     for cut in cuts {
         if let Cut::Output(at) = *cut {
             messages[at].content = OMITTED.into();
         }
     }
-    let asked = Conversation { tools: &tools, ..Conversation::prompt(&messages) };
-    let prompt = model.chat.prepare(&asked, "").map_err(|error| error.to_string())?;
-    check_tokens(&prompt.tokens, model)?;
-    let write = |said: &Said| match model.chat.write((&asked, &prompt), &said.message, said.stop) {
-        Ok(tokens) if tokens.is_empty() => Err("the reply has no tokens".to_owned()),
-        Ok(tokens) => check_tokens(&tokens, model).map(|()| tokens),
-        Err(error) => Err(error.to_string()),
-    };
-    let [good, bad] = [&case.good, &case.bad].map(|said| said.as_ref().map(write).transpose());
-    Ok(Encoded { good: good?, bad: bad?, prompt })
+    (messages, offered.map(|(_, schema)| schema.clone()).collect())
 }
 
 /// In the order to make them: the schemas of tools that are never called, largest first, and then tool

@@ -1,21 +1,29 @@
-//! What SFT, DPO and KTO train on: rated replies from the store or a file, as tokens that the model
-//! can take. `cases` reads them, `selection` keeps those that a method can use, and `fitting` encodes them.
+//! What SFT, DPO, KTO and reward models train on: rated replies from the store or a file, as tokens that
+//! the model can take. `cases` reads them, `selection` keeps those that a method can use, and `fitting`
+//! encodes them. `stock` only counts them, and `prompts` has the store's contexts alone, for PPO.
 
 mod cases;
 mod fitting;
+mod prompts;
 mod selection;
+mod stock;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use clotho_core::BackendError;
-use clotho_train::{Example, Objective, Question};
+use clotho_envs::PromptKey;
+use clotho_train::{Example, Objective, Question, Verdicts};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+pub(crate) use self::cases::task_key;
 use self::cases::{Case, Cases};
 use self::fitting::Fitter;
+pub(crate) use self::fitting::trim;
+pub use self::stock::Stock;
 use crate::models::Located;
+use crate::rewarding::{Teacher, verdicts};
 use crate::settings::Settings;
 use crate::task::count;
 use crate::{App, AppError, Event, Result};
@@ -26,8 +34,12 @@ pub(crate) const STORE: &str = "store";
 pub(crate) struct Corpus {
     pub objective: Objective,
     pub examples: Vec<Example>,
+    /// The tasks of the examples.
+    pub prompts: Vec<PromptKey>,
     /// Empty if nothing is to be scored.
     pub held_out: Vec<Question>,
+    /// Only for a reward model, which has no `held_out` questions.
+    pub ranking: Option<Ranking>,
     /// Tokens in the longest sequence that training or scoring may come to.
     pub longest: usize,
     pub skipped: usize,
@@ -35,6 +47,11 @@ pub(crate) struct Corpus {
     pub lineage: Lineage,
     /// When the latest of the ratings was given.
     pub as_of: Option<Timestamp>,
+}
+
+pub(crate) struct Ranking {
+    pub verdicts: Verdicts,
+    pub held_out: Vec<Example>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -52,6 +69,9 @@ pub struct Census {
 pub struct Lineage {
     pub ratings: Vec<i64>,
     pub trajectories: Vec<String>,
+    /// Those that it or an ancestor was trained against. What its own learned from is among the ids.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub reward_models: Vec<Teacher>,
 }
 
 /// Cases that have been read and divided, before there is a model to encode them for.
@@ -84,15 +104,16 @@ impl App {
             Some(path) => (path.display().to_string(), Cases::of_file(self, path, objective, &mut skips)?),
             None => ("the store".into(), Cases::of_store(self, objective, as_of, &mut skips)?),
         };
-        let as_of = cases.as_of;
+        let (as_of, is_reward) = (cases.as_of, objective == Objective::Reward);
         let selected = self.select(cases, &source, objective, &mut skips)?;
         // As in GRPO, a file that comes with held-out items gives up none. The store always keeps its share.
         let divides = settings.data.is_none() || settings.eval_data.is_none();
         let (mut held_out, mut training): (Vec<_>, Vec<_>) =
             selected.into_iter().partition(|case| divides && case.is_held_out());
         if let Some(path) = &settings.eval_data {
-            let given = Cases::of_file(self, path, Objective::Sft, &mut skips)?;
-            held_out = self.select(given, &path.display().to_string(), Objective::Sft, &mut skips)?;
+            let scoring = if is_reward { objective } else { Objective::Sft };
+            let given = Cases::of_file(self, path, scoring, &mut skips)?;
+            held_out = self.select(given, &path.display().to_string(), scoring, &mut skips)?;
             let (taken, before) = (HashSet::<_>::from_iter(held_out.iter().map(Case::key)), training.len());
             training.retain(|case| !taken.contains(&case.key()));
             if let overlap @ 1.. = before - training.len() {
@@ -106,16 +127,20 @@ impl App {
                 held_out.len()
             )));
         }
-        held_out.retain(|case| case.good.is_some() && !settings.no_eval);
+        held_out.retain(|case| (is_reward || case.good.is_some()) && !settings.no_eval);
         Ok(Chosen { objective, source, training, held_out, skips, as_of })
     }
 
     /// A case that does not fit is skipped like a bad row: named and counted, never cut short.
     pub(crate) fn fit_cases(&self, chosen: Chosen, model: &Located, settings: &Settings) -> Result<Corpus> {
         let Chosen { objective, source, training, held_out, mut skips, as_of } = chosen;
-        let mut fitter = Fitter::new(model, settings);
+        let mut fitter = Fitter::new(model, settings, objective);
+        let mut ranking = match objective {
+            Objective::Reward => Some(Ranking { verdicts: verdicts(model)?, held_out: Vec::new() }),
+            _ => None,
+        };
         let (mut examples, mut questions, mut asked) = (Vec::new(), Vec::new(), HashSet::new());
-        let (mut ratings, mut trajectories) = (BTreeSet::new(), BTreeSet::new());
+        let (mut ratings, mut trajectories, mut prompts) = (BTreeSet::new(), BTreeSet::new(), Vec::new());
         let total = Some(training.len() + held_out.len());
         for (done, case) in training.iter().chain(&held_out).enumerate() {
             if self.interrupt.is_raised() {
@@ -126,7 +151,10 @@ impl App {
             if done < training.len() {
                 ratings.extend(case.replies().flat_map(|reply| reply.rating));
                 trajectories.extend(case.replies().flat_map(|reply| reply.trajectory));
+                prompts.push(case.key());
                 encoded.add_to(&mut examples, objective);
+            } else if let Some(ranking) = &mut ranking {
+                encoded.add_to(&mut ranking.held_out, objective);
             } else if let Some(question) = fitter.question(case, encoded)
                 && asked.insert((question.prompt.tokens.clone(), question.reply.clone()))
             {
@@ -136,37 +164,44 @@ impl App {
         if examples.is_empty() {
             return Err(AppError::Input(format!("nothing in {source} can be trained on{}", skips.account())));
         }
-        if objective == Objective::Kto {
-            let good = examples.iter().filter(|example| example.good.is_some()).count();
-            let place = format!("what is left of {source} for training");
-            selection::need_both_labels(good, examples.len() - good, &place, &skips)?;
-        }
+        let sides = examples.iter().map(|example| [example.good.is_some(), example.bad.is_some()]);
+        selection::need_both_labels(
+            objective,
+            sides,
+            &format!("what is left of {source} for training"),
+            &skips,
+        )?;
         if let Some(counts) = skips.counts() {
             self.warn(format!("left out: {counts}"));
         }
         self.report_skipped(&skips.named, settings.strict)?;
-        if questions.is_empty() && !settings.no_eval {
-            self.warn(
-                "no good reply is held out (about one prompt in ten is), so there will be no scores; add more \
-                 data, or name some with --eval-data",
-            );
+        let ranked = ranking.as_ref().map_or(&[][..], |ranking| &ranking.held_out);
+        let scored = questions.len() + ranked.len();
+        if scored == 0 && !settings.no_eval {
+            let wanted = if ranking.is_some() { "rated" } else { "good" };
+            self.warn(format!(
+                "no {wanted} reply is held out (about one prompt in ten is), so there will be no scores; add \
+                 more data, or name some with --eval-data",
+            ));
         }
         self.tell(Event::Notice(&format!(
-            "{} from {source}, and {} to score on. {}",
+            "{} from {source}, and {scored} to score on. {}",
             count(examples.len(), if objective == Objective::Dpo { "pair" } else { "example" }),
-            questions.len(),
             fitter.summary(),
         )));
         Ok(Corpus {
             objective,
-            census: Census { examples: examples.len(), held_out: questions.len(), ..fitter.census },
-            longest: fitter.longest(&examples, &questions, objective),
+            census: Census { examples: examples.len(), held_out: scored, ..fitter.census },
+            longest: fitter.longest(&examples, &questions).max(fitter.longest(ranked, &[])),
+            ranking,
             examples,
+            prompts,
             held_out: questions,
             skipped: skips.named.len(),
             lineage: Lineage {
                 ratings: ratings.into_iter().collect(),
                 trajectories: trajectories.iter().map(ToString::to_string).collect(),
+                reward_models: Vec::new(),
             },
             as_of,
         })
@@ -177,13 +212,34 @@ impl Corpus {
     /// Of every token, so that a resumed run notices a change in the data or in the template.
     pub fn fingerprint(&self) -> String {
         let mut hash = Sha256::new();
-        for (datum, is_good) in self.examples.iter().flat_map(Example::replies) {
+        let ranked = self.ranking.iter().flat_map(|ranking| &ranking.held_out);
+        for (datum, is_good) in self.examples.iter().chain(ranked).flat_map(Example::replies) {
             hash.update(serde_json::json!([datum.tokens, datum.targets, is_good]).to_string());
         }
         for question in &self.held_out {
             hash.update(serde_json::json!([question.prompt.tokens, question.reply]).to_string());
         }
         format!("{:x}", hash.finalize())
+    }
+}
+
+impl Lineage {
+    pub(crate) fn add(&mut self, other: Self) {
+        self.ratings.extend(other.ratings);
+        self.ratings.sort_unstable();
+        self.ratings.dedup();
+        self.trajectories.extend(other.trajectories);
+        // They are numbers.
+        self.trajectories.sort_by(|a, b| (a.len(), a).cmp(&(b.len(), b)));
+        self.trajectories.dedup();
+    }
+
+    pub(crate) fn add_teachers(&mut self, teachers: impl IntoIterator<Item = Teacher>) {
+        for teacher in teachers {
+            if !self.reward_models.contains(&teacher) {
+                self.reward_models.push(teacher);
+            }
+        }
     }
 }
 

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, HashSet};
 
 use clotho_chat::answer_text;
 use clotho_train::Objective;
-use serde_json::json;
-use sha2::{Digest, Sha256};
 
 use super::Skips;
 use super::cases::{Case, Cases, Said};
 use crate::task::count;
 use crate::{App, AppError, Event, Result};
+
+pub(super) const CONTRADICTORY: &str = "contradictory";
 
 /// A context by its digest, and the text of its good and bad replies.
 type Claim = ([u8; 32], Option<String>, Option<String>);
@@ -40,7 +40,7 @@ impl App {
                 consistent(&mut all, skips);
                 (unpaired, "with no opposite for the same context")
             }
-            Objective::Kto => (0, ""),
+            Objective::Kto | Objective::Reward => (0, ""),
         };
         if all.is_empty() {
             let (lacking, cure) = match objective {
@@ -50,6 +50,9 @@ impl App {
                     "Compare or correct some replies, or use `train kto` for plain ratings",
                 ),
                 Objective::Kto => ("rating", "Rate some replies, or give each row a `label`"),
+                Objective::Reward => {
+                    ("rating, correction or preference", "Rate, correct or compare some replies")
+                }
             };
             return Err(AppError::Input(format!(
                 "{source} has no usable {lacking}: of {}, {unrated} unrated, with {good} good and {bad} bad \
@@ -58,9 +61,8 @@ impl App {
                 skips.account(),
             )));
         }
-        if objective == Objective::Kto {
-            need_both_labels(good, bad, source, skips)?;
-        }
+        let sides = all.iter().map(|case| [case.good.is_some(), case.bad.is_some()]);
+        need_both_labels(objective, sides, source, skips)?;
         let unused = [(unrated, "unrated"), (unused, what)];
         let unused = unused.iter().filter(|(n, _)| *n > 0).map(|(n, what)| format!("{n} {what}"));
         if let Some(unused) = unused.reduce(|all, next| format!("{all}, {next}")) {
@@ -70,25 +72,35 @@ impl App {
     }
 }
 
-pub(super) fn need_both_labels(good: usize, bad: usize, source: &str, skips: &Skips) -> Result<()> {
+/// `sides` says of each case whether it has a good reply, and a bad one.
+pub(super) fn need_both_labels(
+    objective: Objective,
+    sides: impl Iterator<Item = [bool; 2]>,
+    source: &str,
+    skips: &Skips,
+) -> Result<()> {
+    let needs = match objective {
+        Objective::Kto => "KTO needs both labels",
+        Objective::Reward => "a reward model needs pairs or both labels",
+        Objective::Sft | Objective::Dpo => return Ok(()),
+    };
+    let (good, bad) =
+        sides.fold((0, 0), |(good, bad), it| (good + usize::from(it[0]), bad + usize::from(it[1])));
     let cure = match (good, bad) {
         (0, _) => "Rate some replies good, or correct some",
         (_, 0) => "Rate some replies bad, or use `train sft`",
         _ => return Ok(()),
     };
     Err(AppError::Input(format!(
-        "KTO needs both labels, and {source} has {good} good and {bad} bad replies. {cure}{}",
+        "{needs}, and {source} has {good} good and {bad} bad replies. {cure}{}",
         skips.account()
     )))
 }
 
 /// Leaves out both sides of each contradiction, and returns the claims of the cases that remain.
-fn consistent(cases: &mut Vec<Case>, skips: &mut Skips) -> Vec<Claim> {
+pub(super) fn consistent(cases: &mut Vec<Case>, skips: &mut Skips) -> Vec<Claim> {
     let text = |said: &Option<Said>| said.as_ref().map(|said| answer_text(&said.message));
-    let claim = |case: &Case| -> Claim {
-        let context = json!([case.context, case.tools.as_ref().map(|tools| tools.json())]);
-        (Sha256::digest(context.to_string()).into(), text(&case.good), text(&case.bad))
-    };
+    let claim = |case: &Case| (case.digest(), text(&case.good), text(&case.bad));
     let claims = Vec::from_iter(cases.iter().map(claim));
     let made = HashSet::<_>::from_iter(claims.iter().cloned());
     let mut kept = Vec::new();
@@ -97,7 +109,7 @@ fn consistent(cases: &mut Vec<Case>, skips: &mut Skips) -> Vec<Claim> {
         if good != bad && made.contains(&(context, bad.clone(), good.clone())) {
             let how = if case.replies().count() == 2 { "pair is also ranked" } else { "reply is also rated" };
             let why = format!("the same {how} the other way, for the same prompt; settle on one");
-            skips.add("contradictory", format!("{}: {why}", case.origin));
+            skips.add(CONTRADICTORY, format!("{}: {why}", case.origin));
         } else {
             cases.push(case);
             kept.push((context, good, bad));
@@ -108,7 +120,7 @@ fn consistent(cases: &mut Vec<Case>, skips: &mut Skips) -> Vec<Claim> {
 
 /// Replaces lone replies with pairs of a good and a bad one to the same context, each in at least one.
 /// Those of a single trajectory are paired already. Returns how many found no partner.
-fn pair_up(cases: &mut Vec<Case>, claims: &[Claim]) -> usize {
+pub(super) fn pair_up(cases: &mut Vec<Case>, claims: &[Claim]) -> usize {
     let (mut lone, mut paired) = (BTreeMap::<_, [Vec<Case>; 2]>::new(), HashSet::new());
     for (case, (context, ..)) in std::mem::take(cases).into_iter().zip(claims) {
         if case.replies().count() == 2 {

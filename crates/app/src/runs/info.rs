@@ -31,7 +31,7 @@ pub struct RunInfo {
     pub adapter_path: Option<PathBuf>,
     pub mastered: bool,
     pub skipped: usize,
-    /// Absent for GRPO.
+    /// Absent for GRPO and PPO.
     pub data: Option<Census>,
     pub train_s: f64,
     pub step_s: Option<f64>,

@@ -1,15 +1,19 @@
 use std::path::{Path, PathBuf};
 
+use clotho_core::TurnId;
 use clotho_engine::BaseModel;
 use clotho_train::Score;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::adapters::Origin;
 use crate::corpus::{Census, Lineage, STORE};
 use crate::course::{Course, Plan};
 use crate::settings::Settings;
 use crate::training::Setup;
 use crate::{AppError, Result};
+
+const PPO: &str = "ppo";
 
 /// All that is needed to resume a run from any folder, and how it went.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -28,6 +32,8 @@ pub(crate) struct Record {
     pub as_of: Option<Timestamp>,
     #[serde(default)]
     pub lineage: Lineage,
+    /// For a run on the store's prompts, the last turn that it took.
+    pub until: Option<i64>,
     pub base_model: String,
     pub base_revision: Option<String>,
     /// The adapter that the run started from.
@@ -66,20 +72,27 @@ impl Record {
         for path in [&mut settings.data, &mut settings.eval_data].into_iter().flatten() {
             *path = absolute(path)?;
         }
+        let anywhere = |env: &str| match Path::new(env) {
+            file if file.is_file() => absolute(file).map(|file| file.display().to_string()),
+            _ => Ok(env.to_owned()),
+        };
         let (method, env) = match (plan, &settings.data) {
-            (Plan::Grpo { env }, _) if Path::new(env).is_file() => {
-                ("grpo".into(), absolute(Path::new(env))?.display().to_string())
-            }
-            (Plan::Grpo { env }, _) => ("grpo".into(), env.to_owned()),
+            (Plan::Grpo { env }, _) => ("grpo".into(), anywhere(env)?),
+            (Plan::Ppo { env, .. }, _) => (PPO.into(), env.map_or(Ok(STORE.to_owned()), anywhere)?),
             (Plan::Offline { objective, .. }, Some(file)) => {
                 (objective.to_string(), file.display().to_string())
             }
             (Plan::Offline { objective, .. }, None) => (objective.to_string(), STORE.to_owned()),
         };
-        let (skipped, corpus) = match course {
-            Course::Grpo(task) => (task.skipped, None),
-            Course::Offline(corpus) => (corpus.skipped, Some(corpus)),
+        let (skipped, until, corpus) = match course {
+            Course::Online(practice) => (practice.task.skipped, practice.until, None),
+            Course::Offline(corpus) => (corpus.skipped, None, Some(corpus)),
         };
+        let mut lineage = course.lineage().clone();
+        if let Some((parent, _)) = &model.adapter {
+            lineage
+                .add_teachers(Origin::read(parent)?.into_iter().flat_map(|it| it.learned_from.reward_models));
+        }
         Ok(Self {
             run_id: String::new(),
             created: Timestamp::now(),
@@ -90,7 +103,8 @@ impl Record {
             skipped,
             data: corpus.map(|corpus| corpus.census),
             as_of: corpus.and_then(|corpus| corpus.as_of),
-            lineage: corpus.map(|corpus| corpus.lineage.clone()).unwrap_or_default(),
+            lineage,
+            until: until.map(|turn| turn.0),
             base_model: model.base.name.clone(),
             base_revision: model.base.revision.clone(),
             parent: model.adapter.as_ref().map(|(dir, _)| dir.clone()),
@@ -108,6 +122,9 @@ impl Record {
     pub fn plan(&self) -> Plan<'_> {
         match serde_json::from_value(self.method.as_str().into()) {
             Ok(objective) => Plan::Offline { objective, as_of: self.as_of },
+            Err(_) if self.method == PPO => {
+                Plan::Ppo { env: self.until.is_none().then_some(&self.env), until: self.until.map(TurnId) }
+            }
             Err(_) => Plan::Grpo { env: &self.env },
         }
     }

@@ -6,16 +6,16 @@ use super::*;
 use crate::resuming::{signal, start_run};
 
 impl Desk {
-    fn learn(&self, line: &str) -> Outcome {
+    pub fn learn(&self, line: &str) -> Outcome {
         self.run(&format!("train {line} --config tiny.yaml"))
     }
 
-    fn write_rows(&self, name: &str, rows: impl IntoIterator<Item = Value>) {
+    pub fn write_rows(&self, name: &str, rows: impl IntoIterator<Item = Value>) {
         self.write(name, &String::from_iter(rows.into_iter().map(|row| format!("{row}\n"))));
     }
 
     /// With pairs and labelled rows that, like `yes.jsonl`, favour `yes`.
-    fn with_feedback() -> Self {
+    pub fn with_feedback() -> Self {
         let desk = Self::new();
         desk.write_rows(
             "pairs.jsonl",
@@ -30,11 +30,11 @@ impl Desk {
     }
 }
 
-fn prompts() -> impl Iterator<Item = String> {
+pub fn prompts() -> impl Iterator<Item = String> {
     WORDS[6..].iter().flat_map(|a| WORDS[6..].iter().map(move |b| format!("say {a} {b}")))
 }
 
-fn labelled(prompt: &str, completion: &str, label: bool) -> Value {
+pub fn labelled(prompt: &str, completion: &str, label: bool) -> Value {
     json!({ "prompt": prompt, "completion": completion, "label": label })
 }
 

@@ -1,6 +1,6 @@
 use std::fs;
 
-use clotho_core::{Adam, Backend, BackendError, Datum, LossOutput, Weights};
+use clotho_core::{Adam, Backend, BackendError, Critic, Datum, LossOutput, Weights};
 use clotho_engine::{Adapter, Budget, KernelPath, Local};
 use clotho_fixtures::Family;
 
@@ -157,4 +157,31 @@ fn a_nan_gradient_is_an_error_and_training_goes_on_as_if_it_had_not_come() {
     train(&mut spoilt, 0);
     train(&mut clean, 0);
     assert!(state(&spoilt) == state(&clean));
+}
+
+/// The loss of the values alone, whose gradient it leaves in `local`.
+fn train_values(local: &mut Local) -> f32 {
+    let none = |_, logprobs: &[f32]| LossOutput { value: 0.0, gradient: vec![0.0; logprobs.len()] };
+    let scored = local.forward_backward_with_values(&group(0, 6, 2, 4), &none, &loss).unwrap();
+    scored.iter().map(|scored| scored.loss).sum()
+}
+
+/// Without momentum, and with an epsilon that dwarfs the gradient, Adam is plain gradient descent. The head
+/// starts at zero, so the first step is its own. Once it is large, most of the gradient is the adapter's.
+#[test]
+fn the_values_fall_as_their_gradient_foretells_for_the_head_and_through_it_for_the_adapter() {
+    let mut local = Folder::default().open();
+    for (fall, adapters_share) in [(100.0, 0.0..=0.0), (3.0, 0.9..=1.0)] {
+        let before = train_values(&mut local);
+        let (head, adapter): (Vec<_>, Vec<_>) =
+            gathered(&local).into_iter().partition(|(name, _)| name.starts_with("value_head"));
+        let [head, adapter] =
+            [head, adapter].map(|part| part.iter().map(|(_, it)| dot(it, it)).sum::<f64>() as f32);
+        assert!(adapters_share.contains(&(adapter / (head + adapter))), "{adapter} beside {head}");
+        let descent = Adam::new(1e9 * fall / (head + adapter));
+        local.step(&Adam { beta1: 0.0, epsilon: 1e9, max_grad_norm: 0.0, ..descent }).unwrap();
+        let after = local.appraise(&group(0, 6, 2, 4)).unwrap();
+        let fell = before - after.iter().map(|scored| loss(0, &scored.values).value).sum::<f32>();
+        assert!((fell / fall - 1.0).abs() < 0.1, "{fell}, not {fall}");
+    }
 }

@@ -23,7 +23,7 @@ impl Backend for Table {
         for (index, logprobs) in self.score(data, Weights::Current)?.into_iter().enumerate() {
             let LossOutput { value, gradient } = loss.of(index, &logprobs);
             self.gradients.push(gradient);
-            scored.push(Scored { loss: value, logprobs, entropies: Vec::new() });
+            scored.push(Scored { loss: value, logprobs, ..Scored::default() });
         }
         Ok(scored)
     }
