@@ -1,13 +1,16 @@
 //! Named adapters. `adapters/NAME/` is a PEFT folder, with our record of where it came from.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use clotho_core::Backend;
 use clotho_engine::AdapterConfig;
+use clotho_envs::PromptKey;
 use clotho_train::Score;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::course::Course;
 use crate::files::{folders, publish, read_record, write_record};
 use crate::home::is_plain_name;
 use crate::runs::Run;
@@ -15,6 +18,13 @@ use crate::settings::Settings;
 use crate::{App, AppError, Lineage, Result};
 
 const RECORD: &str = "clotho.json";
+const TASKS: &str = "clotho-tasks.json";
+
+/// Hashes of the prompts that an adapter, its ancestors and their reward models were trained on.
+#[derive(Serialize, Deserialize)]
+struct Tasks {
+    keys: BTreeSet<PromptKey>,
+}
 
 #[derive(Clone, Debug, Serialize)]
 pub struct AdapterInfo {
@@ -24,6 +34,7 @@ pub struct AdapterInfo {
     pub base_revision: Option<String>,
     pub rank: usize,
     pub alpha: f32,
+    pub live: bool,
     /// Absent for a PEFT folder that was copied in.
     #[serde(flatten)]
     pub origin: Option<Origin>,
@@ -49,6 +60,12 @@ impl Origin {
         let file = adapter.join(RECORD);
         file.exists().then(|| read_record(&file)).transpose()
     }
+}
+
+/// None are known for an adapter that was trained elsewhere.
+pub(crate) fn trained_on(adapter: &Path) -> Result<BTreeSet<PromptKey>> {
+    let file = adapter.join(TASKS);
+    if file.exists() { read_record(&file).map(|Tasks { keys }| keys) } else { Ok(BTreeSet::new()) }
 }
 
 impl App {
@@ -82,12 +99,18 @@ impl App {
             base_revision: base.revision,
             rank,
             alpha,
+            live: self.live().is_ok_and(|live| live.adapter.as_deref() == Some(name)),
             origin,
         })
     }
 
     /// Saves a run's result, and returns its name. An existing adapter is never replaced.
-    pub(crate) fn publish_adapter(&self, run: &Run, backend: &dyn Backend) -> Result<String> {
+    pub(crate) fn publish_adapter(
+        &self,
+        run: &Run,
+        course: &Course,
+        backend: &dyn Backend,
+    ) -> Result<String> {
         let record = &run.record;
         let origin = Origin {
             created: Timestamp::now(),
@@ -101,12 +124,19 @@ impl App {
             config: record.settings.clone(),
             learned_from: record.lineage.clone(),
         };
+        let mut keys = BTreeSet::from_iter(course.prompts());
+        let teachers = record.lineage.reward_models.iter().map(|it| self.home.adapters().join(&it.name));
+        for source in teachers.chain(record.parent.clone()) {
+            keys.extend(trained_on(&source)?);
+        }
+        let tasks = Tasks { keys };
         let mut name = record.adapter.clone();
         loop {
             let dir = self.home.adapters().join(&name);
             if !dir.exists() {
                 publish(&dir, |draft| {
                     backend.save_adapter(draft)?;
+                    write_record(&draft.join(TASKS), &tasks)?;
                     write_record(&draft.join(RECORD), &origin)
                 })?;
             }

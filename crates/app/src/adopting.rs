@@ -61,6 +61,8 @@ impl App {
     /// The adapter need not be readable, as a damaged one must be removable too.
     pub fn remove_adapter(&self, name: &str) -> Result<Removed> {
         let path = self.adapter_folder(name)?;
+        let mut registry = self.registry()?;
+        registry.release(name)?;
         withdraw(&path)?;
         Ok(Removed { name: name.into(), path })
     }

@@ -4,9 +4,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use clotho_core::{Rater, Rating, Redactor, Trajectory, TrajectoryId, Transcript, TurnId};
-use clotho_store::{Added, Agreement, Facets, Feedback, Filter, Forgotten, Listing, Pair, Store, StoreError};
+use clotho_store::{
+    Added, Agreement, BlindPair, Facets, Feedback, Filter, Forgotten, Listing, Pair, Store, StoreError,
+};
 use serde::{Deserialize, Serialize};
 
+use crate::gate::Replies;
 use crate::{App, AppError, Overrides, Result, files};
 
 /// A connection of its own, which is cheap to open. Its methods block, and [`Store`] describes them.
@@ -25,6 +28,11 @@ struct Redact {
 impl App {
     pub fn archive(&self) -> Result<Archive> {
         Ok(Archive { redactor: self.redactor()?, store: self.store()?, path: self.home.database() })
+    }
+
+    /// For looking, which must not create a store.
+    pub(crate) fn existing_archive(&self) -> Result<Option<Archive>> {
+        self.home.database().exists().then(|| self.archive()).transpose()
     }
 
     pub fn redactor(&self) -> Result<Arc<Redactor>> {
@@ -81,6 +89,10 @@ impl Archive {
         self.with(|store| store.open_pair(skip))
     }
 
+    pub fn show_pair(&mut self, pair: &Pair) -> Result<Trajectory> {
+        self.with(|store| store.with_pair(pair))
+    }
+
     pub fn choose(&mut self, pair: i64, chosen: Option<TurnId>, rater: Rater) -> Result<()> {
         self.with(|store| store.choose(pair, chosen, &rater))
     }
@@ -89,7 +101,7 @@ impl Archive {
         self.with(|store| store.unchoose(pair))
     }
 
-    pub fn forget(&mut self, ids: &[String]) -> Result<Vec<TrajectoryId>> {
+    pub(crate) fn forget(&mut self, ids: &[String]) -> Result<Vec<TrajectoryId>> {
         self.with(|store| store.forget(ids))
     }
 
@@ -113,6 +125,37 @@ impl Archive {
 
     pub fn agreement(&mut self) -> Result<Vec<Agreement>> {
         self.with(|store| store.agreement())
+    }
+
+    pub(crate) fn offer_blind(&mut self, trial: &str, mut pairs: Vec<BlindPair>) -> Result<()> {
+        for reply in pairs.iter_mut().flat_map(|pair| &mut pair.replies) {
+            let mut alone = Transcript { entries: vec![reply.clone().into()], ..Transcript::default() };
+            self.redactor.transcript(&mut alone);
+            *reply = alone.entries.swap_remove(0).message;
+        }
+        self.with(|store| store.offer_blind(trial, &pairs))
+    }
+
+    pub(crate) fn blind_pairs_due(&mut self) -> Result<usize> {
+        self.with(|store| store.blind_pairs_due())
+    }
+
+    pub(crate) fn withdraw_blind(&mut self) -> Result<()> {
+        self.with(Store::withdraw_blind)
+    }
+
+    pub(crate) fn blind_pairs(&mut self, trial: &str) -> Result<Vec<BlindPair>> {
+        self.with(|store| store.blind_pairs(trial))
+    }
+
+    /// [`Replies`] are redacted when they are made, since they are also printed.
+    pub(crate) fn keep_exhibits(&mut self, decision: u32, exhibits: &[Replies]) -> Result<()> {
+        let exhibits = Vec::from_iter(exhibits.iter().map(|replies| (replies.turn, replies)));
+        self.with(|store| store.keep_exhibits(decision, &exhibits))
+    }
+
+    pub(crate) fn exhibits(&mut self, decision: u32) -> Result<Vec<Replies>> {
+        self.with(|store| store.exhibits(decision))
     }
 
     fn with<T>(&mut self, act: impl FnOnce(&mut Store) -> Result<T, StoreError>) -> Result<T> {

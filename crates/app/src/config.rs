@@ -43,9 +43,8 @@ impl App {
         let mut layers = Vec::new();
         for file in in_home.iter().chain(&overrides.config) {
             let mut top = read(file)?;
-            let sectioned = SECTIONS.iter().any(|name| top.contains_key(*name));
             let changes = match section {
-                Some(name) if sectioned || Some(file) != overrides.config.as_ref() => {
+                Some(name) if has_sections(&top) || Some(file) != overrides.config.as_ref() => {
                     mapping(top.remove(name).unwrap_or_default()).ok_or_else(|| {
                         let file = file.display();
                         AppError::Input(format!("{file}: `{name}:` needs its settings indented below it"))
@@ -80,6 +79,14 @@ pub(crate) fn apply<T: Serialize + DeserializeOwned>(
         check(&settings, &key).map_err(|why| refuse(&why))?;
     }
     Ok(settings)
+}
+
+pub(crate) fn is_sectioned(file: &Path) -> Result<bool> {
+    Ok(has_sections(&read(file)?))
+}
+
+fn has_sections(top: &Changes) -> bool {
+    SECTIONS.iter().any(|name| top.contains_key(*name))
 }
 
 fn read(file: &Path) -> Result<Changes> {

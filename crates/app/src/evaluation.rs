@@ -89,8 +89,19 @@ impl App {
         Ok((score, examples(task.held_out(), &rollouts)))
     }
 
-    /// A rollout for each held-out item, and their score.
     pub(crate) fn try_held_out(
+        &self,
+        policy: &mut dyn Policy,
+        env: &dyn Environment,
+        limits: Limits,
+        settings: &Settings,
+    ) -> Result<(Score, Vec<Rollout>)> {
+        self.roll_held_out(policy, env, limits, settings)
+            .inspect(|(score, _)| self.tell(Event::Scored(score)))
+    }
+
+    /// A rollout for each held-out item, and their score.
+    pub(crate) fn roll_held_out(
         &self,
         policy: &mut dyn Policy,
         env: &dyn Environment,
@@ -106,7 +117,6 @@ impl App {
                 count(score.unscored, "item")
             ));
         }
-        self.tell(Event::Scored(&score));
         Ok((score, rollouts))
     }
 

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::{AppError, Result};
 
+#[derive(Clone)]
 pub(crate) struct Home(PathBuf);
 
 impl Home {
@@ -24,6 +25,10 @@ impl Home {
 
     pub fn adapters(&self) -> PathBuf {
         self.0.join("adapters")
+    }
+
+    pub fn gate(&self) -> PathBuf {
+        self.0.join("gate")
     }
 
     pub fn database(&self) -> PathBuf {

@@ -12,6 +12,7 @@ use clotho_engine::{
 };
 use clotho_remote::{Repo, RepoKind};
 
+use crate::gate::{Live, missing_live};
 use crate::home::is_plain_name;
 use crate::machine::{self, GB};
 use crate::rewarding::refuse_reward_model;
@@ -59,8 +60,11 @@ impl App {
 
     /// It may be a reward model.
     pub(crate) fn locate_any(&self, model: &str) -> Result<Located> {
-        // No command promotes an adapter, so the live model is the base.
-        let model = if model == "live" { DEFAULT_MODEL } else { model };
+        let live = (model == "live").then(|| self.live()).transpose()?;
+        if let Some(name) = live.as_ref().and_then(|live| live.adapter.as_ref()) {
+            self.adapter_folder(name).map_err(|_| missing_live(name))?;
+        }
+        let model = live.as_ref().map_or(model, Live::model);
         let named = Some(self.home.adapters().join(model)).filter(|dir| is_plain_name(model) && dir.is_dir());
         let (folder, base) = match named {
             Some(dir) => (Folder::Local(dir), BaseModel::default()),

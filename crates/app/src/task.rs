@@ -143,6 +143,12 @@ pub(crate) fn count(n: usize, noun: &str) -> String {
     format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
 }
 
+impl Task {
+    pub fn retain_held_out(&mut self, keep: impl FnMut(&Item) -> bool) {
+        self.held_out.retain(keep);
+    }
+}
+
 impl Environment for Task {
     fn name(&self) -> &str {
         self.whole.name()

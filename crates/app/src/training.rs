@@ -215,7 +215,7 @@ impl App {
             self.warn_if_cut_off(&after, &settings);
             run.record.after = Some(after);
         }
-        run.record.adapter = self.publish_adapter(run, backend)?;
+        run.record.adapter = self.publish_adapter(run, course, backend)?;
         Ok(examples)
     }
 }

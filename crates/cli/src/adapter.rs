@@ -6,6 +6,7 @@ use clap::Subcommand;
 use clotho_app::packaging::{Dtype, Format, Packaged, Request};
 use clotho_app::{AdapterInfo, App, AppError};
 
+use crate::gate::{self, Promote};
 use crate::report::{count, fields, gain, printable, score, table};
 use crate::{Output, output};
 
@@ -15,6 +16,14 @@ pub enum AdapterCommand {
     List,
     /// Show an adapter's base model, scores and origin
     Show { name: String },
+    /// Make an adapter the live one, if it beats the live model on held-out prompts
+    #[command(after_help = "Examples:\n  clotho adapter promote my-adapter\n  \
+            clotho adapter promote my-adapter --env tickets --guard gsm8k")]
+    Promote(Box<Promote>),
+    /// Undo the latest promotion
+    Rollback,
+    /// List the gate's decisions, newest first
+    History,
     /// Write an adapter for transformers, llama.cpp or Ollama, with a model card
     #[command(
         after_help = "Examples:\n  clotho adapter export my-adapter --format ollama --output my-model\n  \
@@ -50,6 +59,9 @@ impl AdapterCommand {
         Ok(match self {
             Self::List => output(app.adapters()?.as_slice(), adapters),
             Self::Show { name } => output(&app.adapter(&name)?, adapter),
+            Self::Promote(promote) => promote.run(app)?,
+            Self::Rollback => output(&app.rollback()?, gate::decision),
+            Self::History => output(app.decisions()?.as_slice(), gate::history),
             Self::Export { name, format, output: path, dtype } => output(
                 &app.export_adapter(&Request { adapter: name, format, dtype, output: path })?,
                 packaged,
@@ -73,15 +85,16 @@ fn adapters(adapters: &[AdapterInfo]) -> String {
             printable(&adapter.base_model),
             adapter.rank.to_string(),
             gain.unwrap_or_default(),
+            if adapter.live { "live".into() } else { String::new() },
         ]
     };
-    table(["adapter", "base model", "rank", "success"], adapters.iter().map(row))
+    table(["adapter", "base model", "rank", "success", ""], adapters.iter().map(row))
 }
 
 fn adapter(adapter: &AdapterInfo) -> String {
     let origin = adapter.origin.as_ref();
     fields([
-        ("adapter", Some(adapter.name.clone())),
+        ("adapter", Some(format!("{}{}", adapter.name, if adapter.live { " (live)" } else { "" }))),
         ("path", Some(adapter.path.display().to_string())),
         ("base model", Some(printable(&adapter.base_model))),
         ("revision", adapter.base_revision.as_deref().map(printable)),

@@ -7,6 +7,7 @@ mod chart;
 mod env;
 mod export;
 mod filter;
+mod gate;
 mod import;
 mod improve;
 mod judge;

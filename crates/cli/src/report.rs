@@ -143,10 +143,11 @@ pub fn count(n: usize, noun: &str) -> String {
     }
 }
 
+pub fn one_line(text: &str, width: usize) -> String {
+    truncate_str(&printable(&Vec::from_iter(text.split_whitespace()).join(" ")), width, "…").into_owned()
+}
+
 fn example<'a>(item: &Example, replies: impl Iterator<Item = (&'a str, &'a Example)>) -> String {
-    let one_line = |text: &str, width| {
-        truncate_str(&printable(&Vec::from_iter(text.split_whitespace()).join(" ")), width, "…").into_owned()
-    };
     let replies = replies.map(|(label, example)| {
         let mark = if example.success { style("✓").green() } else { style("✗").red() };
         format!("  {label:6} {mark} {}\n", one_line(&example.reply, 100))

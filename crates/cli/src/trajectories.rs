@@ -1,7 +1,7 @@
 //! `list`, `show`, `rate` and `forget`: the store, from the terminal.
 
 use clap::Args;
-use clotho_app::{App, AppError, Feedback, Filter, Listing};
+use clotho_app::{Affected, App, AppError, Erased, Feedback, Filter, Listing};
 use clotho_core::{Message, Rater, Rating, Role, Scope, Summary, Trajectory, Turn, Verdict};
 use console::{style, truncate_str};
 use jiff::Timestamp;
@@ -95,11 +95,26 @@ impl Rate {
 
 impl Forget {
     pub fn run(self, app: &App) -> Result<Output, AppError> {
-        let gone = app.archive()?.forget(&self.ids)?;
-        let ids = Vec::from_iter(gone.iter().map(ToString::to_string)).join(", ");
-        let text = format!("Erased {ids}. Exports and adapters that were made earlier are as they were.\n");
-        Ok(Output { json: json!({ "forgotten": gone }), text, status: 0 })
+        Ok(output(&app.forget(&self.ids)?, erased))
     }
+}
+
+fn erased(Erased { forgotten, adapters }: &Erased) -> String {
+    let ids = Vec::from_iter(forgotten.iter().map(ToString::to_string)).join(", ");
+    let erased = format!("Erased {ids}. Exports that were made earlier are as they were.\n");
+    if adapters.is_empty() {
+        return erased + "No adapter is known to have learned from what was erased.\n";
+    }
+    let line = |it: &Affected| {
+        let how = if it.inherited { ", through an adapter that it came from" } else { "" };
+        let live = if it.live { ". It is live; `clotho adapter rollback` steps back" } else { "" };
+        format!("  {}{how}{live}\n", it.name)
+    };
+    format!(
+        "{erased}These adapters learned from what was erased, and may repeat it:\n{}\
+         To be rid of it, `clotho adapter remove` them and train again.\n",
+        String::from_iter(adapters.iter().map(line))
+    )
 }
 
 fn list(Listing { total, trajectories }: &Listing) -> String {
@@ -150,7 +165,11 @@ fn show(trajectory: &Trajectory) -> String {
 
 fn turn(trajectory: &Trajectory, turn: &Turn, input: &[Message]) -> String {
     let mut text = String::from_iter(input.iter().map(|it| message(it, "")));
-    text += &message(&turn.reply, &format!(" {}", style(turn.id).dim()));
+    let adapter = turn.outcome.adapter.as_ref().map(|name| format!(", adapter {}", printable(name)));
+    text += &message(
+        &turn.reply,
+        &style(format!(" {}{}", turn.id, adapter.unwrap_or_default())).dim().to_string(),
+    );
     text.extend(
         turn.outcome.error.iter().map(|error| format!("{} {}\n", style("error:").red(), printable(error))),
     );

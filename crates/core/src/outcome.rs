@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 pub struct Outcome {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
+    /// The local adapter that wrote it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub adapter: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub finish_reason: Option<Finish>,
     /// What went wrong, when the finish reason is [`Finish::Error`].

@@ -2,6 +2,7 @@
 //! that we do not implement is refused, never ignored.
 
 use std::f32::consts::TAU;
+use std::ops::Range;
 use std::path::Path;
 
 use clotho_core::TokenId;
@@ -102,6 +103,16 @@ impl Config {
             (hidden, wide),
             (wide, hidden),
         ]
+    }
+
+    /// The multiplications in training on these positions of a sequence, with that many targets.
+    pub fn training_work(&self, positions: Range<usize>, targets: usize) -> f64 {
+        let weights: usize = self.shapes().iter().map(|(from, to)| from * to).sum();
+        // Frozen weights are used once in each direction, and attention's products 3.5 times in all.
+        let attention =
+            7 * self.heads.query * self.heads.dim * usize::midpoint(positions.start, positions.end);
+        let blocks = (self.layers * positions.len()) as f64 * (2 * weights + attention) as f64;
+        blocks + (2 * targets * self.hidden) as f64 * self.vocab as f64
     }
 
     /// Whether the model can read `tokens`, and `more` after them.

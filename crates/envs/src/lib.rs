@@ -25,7 +25,7 @@ pub use environment::{Environment, Grade, Item, RewardError, fingerprint};
 pub use error::EnvError;
 pub use load::{Loaded, Purpose, defaults, load};
 pub use rated::Rated;
-pub use reward::{RewardName, Rule};
+pub use reward::{RewardName, Rule, closeness};
 pub use rollout::{Attempt, Limits, Rollout, roll_out};
 pub use services::{JudgeChoice, RewardModel, Services};
 pub use source::Source;

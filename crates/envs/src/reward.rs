@@ -1,11 +1,13 @@
 //! Compares a reply with a known answer. Thinking earns nothing: only what follows it is scored.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::str::FromStr;
 
 use clotho_datasets::Flaw;
 use serde::{Deserialize, Serialize};
 use unicode_normalization::UnicodeNormalization;
+use unicode_segmentation::UnicodeSegmentation;
 
 use crate::{RewardError, number};
 
@@ -135,6 +137,24 @@ impl Reward {
     }
 }
 
+/// From 0 to 1: the F1 score of the words and marks that two texts share, and of their neighbouring pairs,
+/// so that order counts too. Free text seldom matches word for word.
+pub fn closeness(answer: &str, reply: &str) -> f32 {
+    let Some(reply) = after_thinking(reply) else { return 0.0 };
+    let [answer, reply] = [answer, reply].map(as_seen);
+    let mut counts = HashMap::<_, [usize; 2]>::new();
+    for (side, text) in [&answer, &reply].into_iter().enumerate() {
+        let words = Vec::from_iter(text.split_word_bounds().filter(|word| !word.trim().is_empty()));
+        let alone = words.iter().map(|word| (*word, ""));
+        for gram in alone.chain(words.windows(2).map(|pair| (pair[0], pair[1]))) {
+            counts.entry(gram).or_default()[side] += 1;
+        }
+    }
+    let (shared, all) =
+        counts.values().fold((0, 0), |(shared, all), [a, b]| (shared + a.min(b), all + a + b));
+    (2 * shared) as f32 / all.max(1) as f32
+}
+
 /// Nothing, if the thinking never ends.
 fn after_thinking(reply: &str) -> Option<&str> {
     reply.rsplit("</think>").next().filter(|rest| !rest.contains("<think>"))
@@ -167,6 +187,15 @@ fn runs_on(edge: Option<char>, mut beyond: impl Iterator<Item = char>) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn closeness_is_full_for_the_answer_and_falls_with_each_difference() {
+        let replies =
+            ["send it today", "send it today, please", "today send it", "send", "no", "<think>send it"];
+        let scores = replies.map(|reply| closeness("send it today", reply));
+        assert_eq!(scores, [1.0, 10.0 / 14.0, 0.8, 2.0 / 6.0, 0.0, 0.0]);
+        assert_eq!(closeness("今天发货", "明天发货"), 10.0 / 14.0);
+    }
 
     fn scores<const N: usize>(reward: Reward, answer: &str, replies: [&str; N]) -> [f32; N] {
         replies.map(|reply| reward.of(answer, reply).unwrap())

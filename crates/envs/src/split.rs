@@ -2,8 +2,10 @@
 //! its side stays the same as a file grows or is reordered, and copies fall on one side.
 
 use std::collections::HashSet;
+use std::num::ParseIntError;
 
 use clotho_core::Message;
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use unicode_normalization::UnicodeNormalization;
 
@@ -13,7 +15,8 @@ const HOLD_OUT_ONE_IN: u128 = 10;
 
 /// A hash of a prompt's words, whatever their case, spacing or Unicode form. Changing it would
 /// hold out items that existing adapters were trained on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
 pub struct PromptKey(u128);
 
 impl PromptKey {
@@ -30,6 +33,20 @@ impl PromptKey {
 
     pub fn is_held_out(self) -> bool {
         self.0.is_multiple_of(HOLD_OUT_ONE_IN)
+    }
+}
+
+impl From<PromptKey> for String {
+    fn from(key: PromptKey) -> Self {
+        format!("{:032x}", key.0)
+    }
+}
+
+impl TryFrom<String> for PromptKey {
+    type Error = ParseIntError;
+
+    fn try_from(hex: String) -> Result<Self, ParseIntError> {
+        u128::from_str_radix(&hex, 16).map(Self)
     }
 }
 

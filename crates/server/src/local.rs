@@ -6,10 +6,10 @@ mod response;
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use axum::Json;
 use axum::http::StatusCode;
 use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use bytes::Bytes;
 use clotho_app::serving::{Models, Piece, Refusal, Ticket, Update};
 use clotho_app::{App, AppError};
@@ -22,6 +22,10 @@ use self::response::Writer;
 use crate::error::ApiError;
 
 pub struct Local(Arc<Models>);
+
+/// Among a response's extensions: the adapter that is writing it.
+#[derive(Clone)]
+pub struct Author(pub String);
 
 impl Local {
     /// Loads `model`, if there is one, before it returns.
@@ -55,13 +59,12 @@ impl Local {
         let placed = tokio::task::spawn_blocking(move || {
             let (model, (sender, updates)) = (models.get(&request.model)?, unbounded_channel());
             let ticket = model.place(&request.order, move |update| _ = sender.send(update))?;
-            Ok(Answer { writer: Writer::new(&request, model.name()), updates, _ticket: ticket })
+            let answer = Answer { writer: Writer::new(&request, model.name()), updates, _ticket: ticket };
+            Ok((answer, model.adapter().map(|name| Extension(Author(name.into())))))
         });
-        match placed.await.map_err(|error| failed(error.to_string()))? {
-            Ok(answer) if streams => Ok(answer.stream()),
-            Ok(answer) => answer.whole().await,
-            Err(refusal) => Err(refused(refusal)),
-        }
+        let (answer, author) = placed.await.map_err(|error| failed(error.to_string()))?.map_err(refused)?;
+        let response = if streams { Ok(answer.stream()) } else { answer.whole().await };
+        Ok((author, response).into_response())
     }
 }
 

@@ -3,6 +3,7 @@
 
 mod api;
 mod chart;
+mod improving;
 mod markdown;
 mod reading;
 
@@ -39,6 +40,7 @@ const ASSETS: &[(&str, &str)] = embed![
     "turnstile.js",
     "views/chat.js",
     "views/compare.js",
+    "views/improve.js",
     "views/inbox.js",
     "views/judges.js",
     "views/runs.js",
@@ -66,7 +68,8 @@ pub fn routes(app: Arc<App>) -> Router {
     let page = ASSETS.iter().fold(page, |page, &(name, text)| {
         page.route(&format!("/ui/{name}"), get(([(CONTENT_TYPE, media_type(name))], text)))
     });
-    page.nest("/ui/api", api::routes(app)).route_layer(map_response(protect))
+    page.nest("/ui/api", api::routes(Arc::clone(&app)).merge(improving::routes(app)))
+        .route_layer(map_response(protect))
 }
 
 fn media_type(name: &str) -> &'static str {

@@ -6,6 +6,7 @@ import { reason } from "./notices.js";
 import { watchStatus } from "./status.js";
 import { chat } from "./views/chat.js";
 import { compare } from "./views/compare.js";
+import { improve } from "./views/improve.js";
 import { inbox } from "./views/inbox.js";
 import { judges } from "./views/judges.js";
 import { run, runs } from "./views/runs.js";
@@ -18,6 +19,7 @@ const VIEWS = new Map([
   ["trajectories", (place) => (place.id ? trajectory(place) : trajectories(place))],
   ["compare", compare],
   ["judges", judges],
+  ["improve", improve],
   ["runs", (place) => (place.id ? run(place) : runs(place))],
   ["chat", chat],
 ]);

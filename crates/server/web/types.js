@@ -88,6 +88,54 @@
 
 /** @typedef {{ title: string, latest: number, svg: string }} Chart */
 
+/** @typedef {{ adapter: string | null, base_model: string }} Live */
+
+/**
+ * @typedef {object} Adapter
+ * @property {string} name
+ * @property {string} base_model
+ * @property {boolean} live
+ * @property {{ run_id: string, method: string, created: string, ratings: number } | null} origin
+ */
+
+/**
+ * Two models on the same prompts.
+ * @typedef {{ scorer: string, before: number | null, after: number | null }
+ *   & Record<"n" | "wins" | "losses" | "ties", number>} Trial
+ */
+
+/**
+ * @typedef {Record<"prompt" | "answer" | "before" | "after", string>
+ *   & Record<"before_score" | "after_score", number>} Replies
+ */
+
+/**
+ * @typedef {object} Decision
+ * @property {string} outcome
+ * @property {string} at
+ * @property {Live} candidate
+ * @property {string} reason
+ * @property {string | null} next
+ * @property {(Trial & { waiting: number }) | null} evidence
+ * @property {Trial[]} guards
+ * @property {Replies[]} examples
+ */
+
+/** @typedef {{ live: Live, adapters: Adapter[], decisions: Decision[] }} Gate */
+
+/**
+ * @typedef {object} Job
+ * @property {boolean} running
+ * @property {string} stage
+ * @property {number} done
+ * @property {number | null} total
+ * @property {string[]} log
+ * @property {string | null} error
+ * @property {{ upstream: (Trial & { models: string[], switch: string }) | null, next: string | null } | null} result
+ */
+
+/** @typedef {{ job: Job | null, plan: [string, string][] | null }} Turning */
+
 /**
  * @typedef {object} Health
  * @property {string | null} upstream

@@ -9,7 +9,7 @@ use rusqlite::{Connection, named_params};
 use serde::{Deserialize, Serialize};
 
 use crate::sql::{Sql, Time};
-use crate::{Result, Store, read, search};
+use crate::{Result, Store, read, search, trials};
 
 /// Every condition that is given must hold.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -108,7 +108,7 @@ impl Store {
             Ok(Facets {
                 total: rows.len(),
                 inbox: rows.iter().filter(|(.., inbox)| *inbox).count(),
-                pairs: pairs as usize,
+                pairs: pairs as usize + trials::waiting(db)?,
                 models: distinct(rows.iter().filter_map(|(model, ..)| model.as_ref())),
                 sources: distinct(rows.iter().map(|(_, source, _)| source)),
                 tags: db.column("SELECT DISTINCT tag FROM tags ORDER BY tag", [])?,

@@ -19,6 +19,7 @@ mod sql;
 mod texts;
 mod thread;
 mod trajectories;
+mod trials;
 mod turns;
 
 use std::fs::OpenOptions;
@@ -33,11 +34,12 @@ pub use merge::{Added, Forgotten};
 pub use pairs::Pair;
 pub use ratings::{Agreement, Feedback};
 use rusqlite::{Connection, TransactionBehavior};
+pub use trials::BlindPair;
 
 type Result<T, E = StoreError> = std::result::Result<T, E>;
 
 /// Each takes a database from the format of its index to the next. Released ones never change.
-const MIGRATIONS: [&str; 1] = [include_str!("schema.sql")];
+const MIGRATIONS: [&str; 2] = [include_str!("schema.sql"), include_str!("trials.sql")];
 /// "Clot", in the file's header.
 const APPLICATION: i32 = 0x436c_6f74;
 

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::sql::{Sql, Time};
 use crate::turns::Node;
-use crate::{Result, Store, StoreError, likeness, ratings, texts};
+use crate::{Result, Store, StoreError, likeness, ratings, texts, trials};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct Pair {
@@ -18,8 +18,11 @@ pub struct Pair {
 }
 
 impl Store {
-    /// The newest pair that nobody has decided, after `skip` of them.
+    /// The newest pair that nobody has decided, after `skip` of them. The gate's come first.
     pub fn open_pair(&self, skip: usize) -> Result<Option<Pair>> {
+        let Some(skip) = skip.checked_sub(trials::waiting(&self.0)?) else {
+            return trials::open_pair(&self.0, skip as i64);
+        };
         let pair = self.0.row(
             "SELECT id, trajectory, earlier, later FROM pairs WHERE rater IS NULL ORDER BY id DESC LIMIT 1 OFFSET ?",
             [i64::try_from(skip).unwrap_or(i64::MAX)],
@@ -32,6 +35,9 @@ impl Store {
 
     /// Choosing neither is a tie.
     pub fn choose(&mut self, pair: i64, chosen: Option<TurnId>, rater: &Rater) -> Result<()> {
+        if pair < 0 {
+            return expect_one(trials::choose(&self.0, pair, chosen)?, pair);
+        }
         let changed = self.0.run(
             "UPDATE pairs SET chosen = ?1, by_person = ?2, rater = ?3, at = ?4
              WHERE id = ?5 AND (?1 IS NULL OR ?1 IN (earlier, later))",
@@ -41,6 +47,9 @@ impl Store {
     }
 
     pub fn unchoose(&mut self, pair: i64) -> Result<()> {
+        if pair < 0 {
+            return expect_one(trials::unchoose(&self.0, pair)?, pair);
+        }
         let reopen = "UPDATE pairs SET chosen = NULL, by_person = NULL, rater = NULL, at = NULL WHERE id = ?";
         expect_one(self.0.run(reopen, [pair])?, pair)
     }

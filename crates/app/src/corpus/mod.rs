@@ -69,6 +69,9 @@ pub struct Census {
 pub struct Lineage {
     pub ratings: Vec<i64>,
     pub trajectories: Vec<String>,
+    /// The trajectories of the adapters that it began from.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub inherited: Vec<String>,
     /// Those that it or an ancestor was trained against. What its own learned from is among the ids.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub reward_models: Vec<Teacher>,
@@ -201,7 +204,7 @@ impl App {
             lineage: Lineage {
                 ratings: ratings.into_iter().collect(),
                 trajectories: trajectories.iter().map(ToString::to_string).collect(),
-                reward_models: Vec::new(),
+                ..Lineage::default()
             },
             as_of,
         })
@@ -228,10 +231,13 @@ impl Lineage {
         self.ratings.extend(other.ratings);
         self.ratings.sort_unstable();
         self.ratings.dedup();
-        self.trajectories.extend(other.trajectories);
-        // They are numbers.
-        self.trajectories.sort_by(|a, b| (a.len(), a).cmp(&(b.len(), b)));
-        self.trajectories.dedup();
+        merge(&mut self.trajectories, other.trajectories);
+        merge(&mut self.inherited, other.inherited);
+    }
+
+    pub(crate) fn inherit(&mut self, parent: Self) {
+        merge(&mut self.inherited, [parent.trajectories, parent.inherited].concat());
+        self.add_teachers(parent.reward_models);
     }
 
     pub(crate) fn add_teachers(&mut self, teachers: impl IntoIterator<Item = Teacher>) {
@@ -241,6 +247,13 @@ impl Lineage {
             }
         }
     }
+}
+
+fn merge(ids: &mut Vec<String>, more: Vec<String>) {
+    ids.extend(more);
+    // They are numbers.
+    ids.sort_by(|a, b| (a.len(), a).cmp(&(b.len(), b)));
+    ids.dedup();
 }
 
 impl Skips {

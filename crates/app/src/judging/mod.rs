@@ -1,5 +1,6 @@
 //! `judge`: ratings from rules or from a model. What could not be judged is counted, and never rated.
 
+mod jury;
 mod policy;
 pub(crate) mod settings;
 mod sitting;

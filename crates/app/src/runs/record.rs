@@ -90,8 +90,7 @@ impl Record {
         };
         let mut lineage = course.lineage().clone();
         if let Some((parent, _)) = &model.adapter {
-            lineage
-                .add_teachers(Origin::read(parent)?.into_iter().flat_map(|it| it.learned_from.reward_models));
+            lineage.inherit(Origin::read(parent)?.map(|it| it.learned_from).unwrap_or_default());
         }
         Ok(Self {
             run_id: String::new(),

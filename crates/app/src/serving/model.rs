@@ -16,19 +16,24 @@ const COLDEST: f32 = 1e-5;
 pub struct Model {
     name: String,
     pub(super) worker: Arc<Worker>,
-    adapter: Option<Arc<Adapter>>,
+    /// With its name.
+    adapter: Option<(String, Arc<Adapter>)>,
 }
 
 /// An order under way. Dropping this cancels what is left of it.
 pub struct Ticket(Interrupt);
 
 impl Model {
-    pub(super) fn new(name: String, worker: Arc<Worker>, adapter: Option<Adapter>) -> Self {
-        Self { name, worker, adapter: adapter.map(Arc::new) }
+    pub(super) fn new(name: String, worker: Arc<Worker>, adapter: Option<(String, Adapter)>) -> Self {
+        Self { name, worker, adapter: adapter.map(|(name, weights)| (name, Arc::new(weights))) }
     }
 
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    pub fn adapter(&self) -> Option<&str> {
+        self.adapter.as_ref().map(|(name, _)| name.as_str())
     }
 
     /// The most tokens in a prompt and its reply.
@@ -61,7 +66,8 @@ impl Model {
                     stop_tokens: chat.stop_tokens().to_vec(),
                     seed: Rng::at(&[seed, nth as u64]).next_u64(),
                 };
-                let (adapter, top) = (self.adapter.clone(), order.logprobs.unwrap_or(0));
+                let adapter = self.adapter.as_ref().map(|(_, weights)| Arc::clone(weights));
+                let top = order.logprobs.unwrap_or(0);
                 let request = Request { sample, adapter, nucleus: order.nucleus, top };
                 choices.push((request, Reply::new(chat, order, &prompt)));
             }

@@ -7,6 +7,7 @@ use clotho_engine::{Adapter, AdapterConfig};
 
 use super::worker::Worker;
 use super::{Model, Options, Refusal};
+use crate::gate::missing_live;
 use crate::home::is_plain_name;
 use crate::models::Located;
 use crate::{App, Result};
@@ -23,36 +24,38 @@ const MOST_GUESTS: usize = 4;
 pub struct Models {
     app: Arc<App>,
     options: Options,
-    host: Option<Arc<Model>>,
+    /// With `--model live`, the last that played that role.
+    host: Mutex<Option<Arc<Model>>>,
     /// Most recently used last.
     guests: Mutex<Vec<(Guest, Arc<Model>)>>,
     /// Held apart from `guests`, so that loading one holds up none of the others.
     loading: Mutex<()>,
+    /// Why the live model last failed to load, so that it is said once.
+    trouble: Mutex<Option<String>>,
 }
 
 #[derive(PartialEq)]
 enum Guest {
-    Live,
+    /// The live model, when no promotion stands.
+    Base(String),
     /// The time tells an adapter from an earlier one of that name.
-    Adapter {
-        name: String,
-        written: SystemTime,
-    },
+    Adapter { name: String, written: SystemTime },
 }
 
 impl Models {
     /// Loads `--model`, if there is one.
     pub fn open(app: &Arc<App>, options: &Options) -> Result<Self> {
-        let (guests, loading) = Default::default();
-        let mut models = Self { app: Arc::clone(app), options: options.clone(), host: None, guests, loading };
-        if let Some(given) = &options.model {
-            let (given, located) = (given.as_str(), app.locate(given)?);
-            let name = match models.guest(given) {
-                Some(guest) => guest.name(&located),
-                None => given.to_owned(),
-            };
-            models.host = Some(models.load(name, located)?);
-        }
+        let (host, guests, loading, trouble) = Default::default();
+        let models = Self { app: Arc::clone(app), options: options.clone(), host, guests, loading, trouble };
+        let host = match options.model.as_deref() {
+            None => return Ok(models),
+            Some(LIVE) => models.live()?,
+            Some(given) if models.adapter(given).is_some() => {
+                models.load(format!("{PREFIX}{given}"), app.locate(given)?)?
+            }
+            Some(given) => models.load(given.to_owned(), app.locate(given)?)?,
+        };
+        *lock(&models.host) = Some(host);
         Ok(models)
     }
 
@@ -66,41 +69,75 @@ impl Models {
         let adapters = self.app.adapters().inspect_err(|error| self.app.warn(error.to_string()));
         let names = adapters.into_iter().flatten().map(|adapter| adapter.name).chain([LIVE.to_owned()]);
         let guests = names.map(|name| format!("{PREFIX}{name}")).filter(|name| !self.is_host(name));
-        let host = self.host.iter().map(|host| (host.name().to_owned(), Some(host.context())));
-        host.chain(guests.map(|name| (name, None))).collect()
+        let host = self.host_name().zip(self.host()).map(|(name, host)| (name, Some(host.context())));
+        host.into_iter().chain(guests.map(|name| (name, None))).collect()
     }
 
-    /// Any name that is not a guest's gets `--model`. This blocks while a guest is loaded.
+    /// Any name that is not a guest's gets `--model`. This blocks while a model is loaded, so the first
+    /// request after a promotion has the new one.
     pub fn get(&self, name: &str) -> Result<Arc<Model>, Refusal> {
         let unknown = || Refusal::NoModel(name.to_owned());
-        let Some(short) = name.strip_prefix(PREFIX).filter(|_| !self.is_host(name)) else {
-            return self.host.clone().ok_or_else(unknown);
-        };
-        let guest = self.guest(short).ok_or_else(unknown)?;
-        if let Some(model) = self.kept(&guest) {
-            return Ok(model);
+        match name.strip_prefix(PREFIX).filter(|_| !self.is_host(name)) {
+            None if self.follows() => self.follow().ok_or_else(unknown),
+            None => self.host().ok_or_else(unknown),
+            Some(LIVE) => Ok(self.live()?),
+            Some(short) => Ok(self.summon(self.adapter(short).ok_or_else(unknown)?)?),
         }
-        let _alone = lock(&self.loading);
-        match self.kept(&guest) {
-            Some(model) => Ok(model),
-            None => Ok(self.admit(guest)?),
-        }
+    }
+
+    fn host(&self) -> Option<Arc<Model>> {
+        lock(&self.host).clone()
+    }
+
+    fn follows(&self) -> bool {
+        self.options.model.as_deref() == Some(LIVE)
+    }
+
+    /// An agent keeps the name that it found in the list, so that must be the role's and not the player's.
+    fn host_name(&self) -> Option<String> {
+        if self.follows() { Some(format!("{PREFIX}{LIVE}")) } else { Some(self.host()?.name().to_owned()) }
     }
 
     fn is_host(&self, name: &str) -> bool {
-        self.options.model.as_deref() == Some(name)
-            || self.host.as_ref().is_some_and(|host| host.name() == name)
+        self.options.model.as_deref() == Some(name) || self.host_name().as_deref() == Some(name)
+    }
+
+    /// If the live model cannot be loaded, the one before it goes on answering.
+    fn follow(&self) -> Option<Arc<Model>> {
+        let live = self.live().map_err(|error| error.to_string());
+        let earlier = std::mem::replace(&mut *lock(&self.trouble), live.as_ref().err().cloned());
+        match live {
+            Ok(model) => return Some(Arc::clone(lock(&self.host).insert(model))),
+            Err(why) if earlier.as_ref() != Some(&why) => {
+                self.app.warn(format!("the live model cannot be loaded, so the last one goes on: {why}"));
+            }
+            Err(_) => {}
+        }
+        self.host()
+    }
+
+    fn live(&self) -> Result<Arc<Model>> {
+        let live = self.app.live()?;
+        self.summon(match live.adapter {
+            None => Guest::Base(live.base_model),
+            Some(name) => self.adapter(&name).ok_or_else(|| missing_live(&name))?,
+        })
     }
 
     /// A client's words reach no folder but an adapter's, and no hub id but that of its base model.
-    fn guest(&self, name: &str) -> Option<Guest> {
-        if name == LIVE {
-            return Some(Guest::Live);
-        }
+    fn adapter(&self, name: &str) -> Option<Guest> {
         let dir = is_plain_name(name).then(|| self.app.home.adapters().join(name))?;
         let times =
             AdapterConfig::FILES.iter().filter_map(|file| dir.join(file).metadata().ok()?.modified().ok());
         Some(Guest::Adapter { name: name.to_owned(), written: times.max()? })
+    }
+
+    fn summon(&self, guest: Guest) -> Result<Arc<Model>> {
+        if let Some(model) = self.kept(&guest) {
+            return Ok(model);
+        }
+        let _alone = lock(&self.loading);
+        self.kept(&guest).map_or_else(|| self.admit(guest), Ok)
     }
 
     fn kept(&self, guest: &Guest) -> Option<Arc<Model>> {
@@ -111,14 +148,17 @@ impl Models {
     }
 
     fn admit(&self, guest: Guest) -> Result<Arc<Model>> {
-        let located = match &guest {
-            Guest::Live => self.app.locate(LIVE)?,
+        let (name, located) = match &guest {
+            Guest::Base(name) => (name.clone(), self.app.locate(name)?),
             Guest::Adapter { name, .. } => {
                 let dir = self.app.home.adapters().join(name);
-                self.app.locate_exactly(&AdapterConfig::load(&dir)?.base, Some(&dir))?
+                (
+                    format!("{PREFIX}{name}"),
+                    self.app.locate_exactly(&AdapterConfig::load(&dir)?.base, Some(&dir))?,
+                )
             }
         };
-        let model = self.load(guest.name(&located), located)?;
+        let model = self.load(name, located)?;
         let mut guests = lock(&self.guests);
         if guests.len() == MOST_GUESTS {
             guests.remove(0);
@@ -130,12 +170,13 @@ impl Models {
     fn load(&self, name: String, located: Located) -> Result<Arc<Model>> {
         let adapter =
             located.adapter.as_ref().map(|(dir, _)| Adapter::load(dir, &located.config, 0)).transpose()?;
-        let mut guests = lock(&self.guests);
-        let mut kept = self.host.iter().chain(guests.iter().map(|(_, model)| model));
+        let adapter = adapter.map(|weights| (name.strip_prefix(PREFIX).unwrap_or(&name).to_owned(), weights));
+        let (host, mut guests) = (self.host(), lock(&self.guests));
+        let mut kept = host.iter().chain(guests.iter().map(|(_, model)| model));
         let shared =
             kept.find(|model| model.worker.base == located.base).map(|model| Arc::clone(&model.worker));
         if shared.is_none() {
-            let host = self.host.as_ref().map(|host| &host.worker.base);
+            let host = host.as_ref().map(|host| &host.worker.base);
             guests.retain(|(_, model)| Some(&model.worker.base) == host);
         }
         drop(guests);
@@ -144,16 +185,6 @@ impl Models {
             None => Arc::new(Worker::open(&self.app, located, &self.options)?),
         };
         Ok(Arc::new(Model::new(name, worker, adapter)))
-    }
-}
-
-impl Guest {
-    /// What replies say that they came from. `live` is a role, so it gives way to whatever plays it.
-    fn name(&self, located: &Located) -> String {
-        match self {
-            Self::Live => located.base.name.clone(),
-            Self::Adapter { name, .. } => format!("{PREFIX}{name}"),
-        }
     }
 }
 

@@ -239,7 +239,7 @@ impl Drop for Following {
 }
 
 #[track_caller]
-fn eventually(holds: impl Fn() -> bool) {
+pub fn eventually(holds: impl Fn() -> bool) {
     let mut tries = (0..600).inspect(|_| std::thread::sleep(Duration::from_millis(100)));
     assert!(tries.any(|_| holds()));
 }

@@ -52,7 +52,7 @@ fn forget_erases_all_that_it_is_given_or_nothing() {
         || String::from_utf8_lossy(&fs::read(desk.path("home/clotho.db")).unwrap()).contains("xqprivate");
     desk.run("forget 2 3").fails(2, &["`3`"]);
     assert!(stored());
-    assert_eq!(desk.run("forget 2").ok(), json!({ "forgotten": ["2"] }));
+    assert_eq!(desk.run("forget 2").ok(), json!({ "forgotten": ["2"], "adapters": [] }));
     assert!(!stored());
     assert_eq!(desk.run("list").ok().as_array().unwrap().len(), 1);
 }

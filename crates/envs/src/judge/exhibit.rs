@@ -9,17 +9,28 @@ use serde_json::{Value, json};
 /// Cutting a text shorter than this leaves too little of it to judge.
 const SHORTEST_TEXT: usize = 200;
 
-/// In about `room` bytes. The longest texts lose their middles first, and then the conversation does.
-pub fn exhibit(trajectory: &Trajectory, room: usize) -> String {
-    let system = trajectory.system.as_ref().map(|prompt| Message::new(Role::System, prompt));
+/// A message, with how it ended if it is a reply.
+pub type Line<'a> = (Cow<'a, Message>, Option<&'a Finish>);
+
+pub fn recorded(trajectory: &Trajectory) -> Vec<Line<'_>> {
+    let system =
+        trajectory.system.iter().map(|prompt| (Cow::Owned(Message::new(Role::System, prompt)), None));
     let turns = trajectory.turns.iter().flat_map(|turn| {
         let input = turn.input.iter().map(|message| (message, None));
         input.chain([(&turn.reply, turn.outcome.finish_reason.as_ref())])
     });
-    let messages = Vec::from_iter(system.iter().map(|message| (message, None)).chain(turns));
+    system.chain(turns.map(|(message, finish)| (Cow::Borrowed(message), finish))).collect()
+}
+
+pub fn sampled(messages: &[Message]) -> Vec<Line<'_>> {
+    messages.iter().map(|message| (Cow::Borrowed(message), None)).collect()
+}
+
+/// In about `room` bytes. The longest texts lose their middles first, and then the conversation does.
+pub fn exhibit(messages: &[Line<'_>], room: usize) -> String {
     let mut longest = room;
     let lines = loop {
-        let lines = Vec::from_iter(messages.iter().map(|&(message, finish)| line(message, finish, longest)));
+        let lines = Vec::from_iter(messages.iter().map(|(message, finish)| line(message, *finish, longest)));
         if longest <= SHORTEST_TEXT || lines.iter().map(String::len).sum::<usize>() <= room {
             break lines;
         }

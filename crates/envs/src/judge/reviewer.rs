@@ -8,8 +8,9 @@ use clotho_core::{
 use regex::Regex;
 use sha2::{Digest, Sha256};
 
-use super::exhibit::{exhibit, shorten};
+use super::exhibit::{Line, exhibit, recorded, sampled, shorten};
 use super::{Judge, Ruling, is_unfinished};
+use crate::{Episode, RewardError};
 
 const TASK: &str = "You review conversations between a user and an AI assistant, and rate the assistant's \
     work as good or bad. The conversation stands between <conversation> tags, one JSON object for each \
@@ -53,7 +54,29 @@ impl Rubric {
 
 impl Judge for Reviewer<'_> {
     fn judge(&mut self, trajectories: &[Trajectory]) -> Vec<Ruling> {
-        let prompts = Vec::from_iter(trajectories.iter().map(|trajectory| self.prompt(trajectory)));
+        let prompts = trajectories.iter().map(|trajectory| match trajectory.turns.last() {
+            Some(turn) if turn.outcome.failed() => Err(Ruling::Abstained),
+            _ if is_unfinished(trajectory) => Err(Ruling::Unfinished),
+            _ => self.prompt(&recorded(trajectory)),
+        });
+        self.ask(prompts.collect())
+    }
+}
+
+impl Reviewer<'_> {
+    /// 1 for good and 0 for bad.
+    pub fn score(&mut self, episodes: &[&Episode]) -> Vec<Result<f32, RewardError>> {
+        let prompts = episodes.iter().map(|episode| self.prompt(&sampled(&episode.messages)));
+        let score = |ruling| match ruling {
+            Ruling::Rated { verdict, .. } => Ok(f32::from(verdict == Verdict::Good)),
+            Ruling::Unreadable(why) => Err(RewardError(format!("the judge gave no verdict: {why}"))),
+            Ruling::Failed(error) => Err(RewardError(format!("the judge failed: {error}"))),
+            _ => Err(RewardError("the judge gave no verdict".into())),
+        };
+        self.ask(prompts.collect()).into_iter().map(score).collect()
+    }
+
+    fn ask(&mut self, prompts: Vec<Result<Vec<Message>, Ruling>>) -> Vec<Ruling> {
         let requests = Vec::from_iter(
             prompts.iter().flatten().map(|messages| ReplyRequest::new(messages, self.max_tokens)),
         );
@@ -61,17 +84,9 @@ impl Judge for Reviewer<'_> {
         let mut answered = |_| replies.next().map(|reply| reply.map_or_else(Ruling::Failed, read));
         prompts.into_iter().filter_map(|prompt| prompt.map_or_else(Some, &mut answered)).collect()
     }
-}
 
-impl Reviewer<'_> {
-    /// Or the ruling, if there is nothing to ask.
-    fn prompt(&self, trajectory: &Trajectory) -> Result<Vec<Message>, Ruling> {
-        if trajectory.turns.last().is_some_and(|turn| turn.outcome.failed()) {
-            return Err(Ruling::Abstained);
-        }
-        if is_unfinished(trajectory) {
-            return Err(Ruling::Unfinished);
-        }
+    /// Or the ruling, if it cannot be asked.
+    fn prompt(&self, lines: &[Line<'_>]) -> Result<Vec<Message>, Ruling> {
         let rubric = self.rubric.0.as_deref().unwrap_or(DEFAULT_RUBRIC);
         let rooms = std::iter::successors(Some(self.max_bytes), |room| {
             Some(room / 3 * 2).filter(|it| *it >= LEAST_ROOM)
@@ -79,7 +94,7 @@ impl Reviewer<'_> {
         let mut prompts = rooms.map(|room| {
             vec![
                 Message::new(Role::System, format!("{TASK}\n\nThe rubric:\n{rubric}")),
-                Message::new(Role::User, format!("{}\n\n{QUESTION}", exhibit(trajectory, room))),
+                Message::new(Role::User, format!("{}\n\n{QUESTION}", exhibit(lines, room))),
             ]
         });
         prompts.find(|prompt| (self.fits)(prompt)).ok_or_else(|| {

@@ -55,7 +55,7 @@ async fn show(app: Shared, Path(id): Path<String>) -> Answer {
 }
 
 async fn forget(app: Shared, Path(id): Path<String>) -> Answer {
-    answer(app, move |app| app.archive()?.forget(&[id])).await
+    answer(app, move |app| app.forget(&[id])).await
 }
 
 #[derive(Deserialize)]
@@ -86,7 +86,7 @@ async fn pair(app: Shared, Query(paging): Query<Paging>) -> Answer {
     answer(app, move |app| {
         let mut archive = app.archive()?;
         let Some(pair) = archive.open_pair(paging.offset as usize)? else { return Ok(Value::Null) };
-        Ok(json!(Comparison::of(pair.id, pair.turns, &archive.show(&pair.trajectory.to_string())?)))
+        Ok(json!(Comparison::of(pair.id, pair.turns, &archive.show_pair(&pair)?)))
     })
     .await
 }
@@ -130,7 +130,7 @@ async fn render(app: Shared, Json(text): Json<String>) -> Answer {
 }
 
 /// Does the work off the threads that relay replies, since it waits for the disk.
-async fn answer<T: Serialize>(
+pub(super) async fn answer<T: Serialize>(
     State(app): Shared,
     work: impl FnOnce(&App) -> Result<T, AppError> + Send + 'static,
 ) -> Answer {

@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 
 use crate::error::ApiError;
 use crate::health::Unrecorded;
-use crate::local::Local;
+use crate::local::{Author, Local};
 use crate::upstream::{Upstream, root_cause};
 use recording::Recording;
 
@@ -94,7 +94,10 @@ impl Proxy {
         let (reply, recording) = tokio::join!(asking, reading);
         let reply = reply.unwrap_or_else(ApiError::into_response);
         Ok(match recording {
-            Ok(recording) => relay::recorded(reply, recording).await,
+            Ok(mut recording) => {
+                recording.adapter = reply.extensions().get().map(|Author(name)| name.clone());
+                relay::recorded(reply, recording).await
+            }
             Err(why) if reply.status().is_success() => self.missed(head, reply, &why),
             Err(_) => reply,
         })

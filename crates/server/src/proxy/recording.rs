@@ -19,6 +19,7 @@ pub struct Recording {
     pub assembler: Assembler,
     pub wants_stream: bool,
     pub wants_choices: usize,
+    pub adapter: Option<String>,
     model: Option<String>,
     prefill: String,
     began: Instant,
@@ -46,6 +47,7 @@ impl Recording {
             assembler: Assembler::new(dialect),
             wants_stream: stream,
             wants_choices: n,
+            adapter: None,
             model,
             prefill,
             began: Instant::now(),
@@ -67,6 +69,7 @@ impl Recording {
         for (Choice { mut message, mut outcome }, id) in choices.into_iter().zip(ids) {
             message.content.insert_str(0, &self.prefill);
             outcome.model = outcome.model.or_else(|| self.model.clone());
+            outcome.adapter.clone_from(&self.adapter);
             outcome.latency_ms = Some(self.began.elapsed().as_millis() as u64);
             exchange.answers.push(Answer { id, message, outcome });
         }

@@ -1,0 +1,26 @@
+//! What to tell a user whose agent talks to another model. Its traffic is never rerouted for them.
+
+use serde::Serialize;
+
+use crate::gate::{Benchmark, Decision, Petition};
+use crate::{App, Result};
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Upstream {
+    #[serde(flatten)]
+    pub benchmark: Benchmark,
+    /// How to point the agent at the adapter, in sentences.
+    pub switch: String,
+}
+
+impl App {
+    pub(super) fn upstream(&self, petition: &Petition, decision: &Decision) -> Result<Option<Upstream>> {
+        let model = if decision.is_refusal() { &petition.adapter } else { "live" };
+        let switch = format!(
+            "Your agent's requests still go upstream. To switch it over, keep its base URL and set its model \
+             to `clotho/{model}` (Hermes: `hermes config set model.default clotho/{model}`). Its old model's \
+             name switches it back."
+        );
+        Ok(self.benchmark(petition)?.map(|benchmark| Upstream { benchmark, switch }))
+    }
+}
