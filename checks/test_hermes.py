@@ -159,3 +159,18 @@ def test_importing_while_hermes_waits_for_each_reply_leaves_one_trajectory(
     (trajectory,) = served.clotho.trajectories()
     assert [turn["reply"]["content"] for turn in trajectory["turns"]] == [step.content for step in STEPS]
     assert (trajectory["branches"], trajectory["tail"], trajectory["faults"]) == ([], [], [])
+
+
+def test_a_rated_session_is_trained_on(session: Session, tmp_path: Path) -> None:
+    clotho = Clotho(Path(shutil.copytree(session.clotho.home, tmp_path / "home")))
+    (trajectory,) = clotho.run("list")
+    clotho.run("rate", trajectory["id"], "good")
+    # Whole, each turn is beyond the model's context.
+    with clotho.start("train", "sft", "--no-eval") as refused:
+        assert "--trim would fit it" in json.loads(refused.communicate()[0])["error"]
+    run = clotho.run("train", "sft", "--trim", "--max-length", "5120", "--steps", "2", "--no-eval")
+    first, second = (step["train/loss"] for step in run["metrics"])
+    print(f"\n{run['data']}; the loss went from {first:.2f} to {second:.2f} in {run['train_s']:.0f} s")
+    assert (run["skipped"], run["data"]["trimmed"]) == (0, len(STEPS) + 1)
+    assert second < first
+    assert clotho.run("adapter", "show", run["adapter"])["learned_from"]["trajectories"] == [trajectory["id"]]
