@@ -24,7 +24,9 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
 
         def clotho(*arguments: object) -> Json:
-            return measure([BUILD / "clotho", *arguments, *seed, "--json"], CLOTHO_HOME=f"{folder}/home").output
+            return measure(
+                [BUILD / "clotho", *arguments, *seed, "--json"], CLOTHO_HOME=f"{folder}/home"
+            ).output
 
         prompts = Path(folder, "prompts.jsonl")
         rows = map(json.loads, (TICKETS / "train.jsonl").read_text().splitlines())
@@ -39,7 +41,14 @@ def main() -> int:
     print_table(
         ["Held out", "Items", "Before", "After", "Steps", "Training (s)"],
         (
-            [name, new["n"], f"{old['success']:.1%}", f"{new['success']:.1%}", run["steps"], round(run["train_s"])]
+            [
+                name,
+                new["n"],
+                f"{old['success']:.1%}",
+                f"{new['success']:.1%}",
+                run["steps"],
+                round(run["train_s"]),
+            ]
             for name, old, new, run in results
         ),
     )

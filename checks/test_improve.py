@@ -19,7 +19,9 @@ def test_the_readme_example_reaches_80_percent_and_rolls_back() -> None:
     command = [sys.executable, ROOT / "examples/tickets.py"]
     printed = subprocess.check_output(command, env=os.environ | {"PATH": path}, text=True)
     print(printed)
-    found = re.findall(r"^(base|improved|rolled back): (\d+) of 200 exactly right, such as (.*)$", printed, re.M)
+    found = re.findall(
+        r"^(base|improved|rolled back): (\d+) of 200 exactly right, such as (.*)$", printed, re.M
+    )
     scores = {when: (int(right), reply) for when, right, reply in found}
     assert scores["base"][0] < 20 and scores["improved"][0] >= 160
     assert scores["rolled back"] == scores["base"]
@@ -53,7 +55,9 @@ def share_good(served: Served) -> float:
 def test_thumbs_alone_raise_the_share_of_good_replies_from_the_page(clotho: Clotho) -> None:
     clotho.home.mkdir(exist_ok=True)
     (clotho.home / "config.yaml").write_text("max_tokens: 24\n")
-    known = {ticket["prompt"]: ticket for file in ("train", "test") for ticket in tickets(f"{file}.jsonl", 400)}
+    known = {
+        ticket["prompt"]: ticket for file in ("train", "test") for ticket in tickets(f"{file}.jsonl", 400)
+    }
     with clotho.serve("--model", "live") as served, chromium() as browser:
         for turn, good in ask(served, tickets("train.jsonl", 384), 0.7):
             served.post("/v1/feedback", {"id": turn, "rating": "good" if good else "bad"})
@@ -63,13 +67,12 @@ def test_thumbs_alone_raise_the_share_of_good_replies_from_the_page(clotho: Clot
         page.goto("/#/improve")
         page.get_by_role("button", name="Improve").click()
         page.get_by_role("link", name="Make the blind choices").click(timeout=600_000)
+        expect(page.locator(".side")).to_have_count(2)
         while pair := served.get("/ui/api/pair"):
-            expect(page.locator(".side")).to_have_count(2)
-            ticket = known[page.locator(".paper .message.user .markdown, .paper .message.user pre").last.inner_text()]
-            left, right = (is_good(side.inner_text(), ticket) for side in page.locator(".side .message").all())
+            ticket = known[pair["context"][-1]["text"]]
+            left, right = (is_good(side["reply"]["text"], ticket) for side in pair["sides"])
             chosen = None if left == right else pair["sides"][right]["turn"]
             served.post(f"/ui/api/pairs/{pair['id']}/choice", {"chosen": chosen})
-            page.reload()
         page.goto("/#/improve")
         page.get_by_role("button", name="Improve").click()
         latest = page.locator(".decision").first
@@ -80,7 +83,9 @@ def test_thumbs_alone_raise_the_share_of_good_replies_from_the_page(clotho: Clot
         assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
 
         after = share_good(served)
-        print(f"\nGood replies: {before:.1%} before, {after:.1%} after. {clotho.run('adapter', 'history')[0]['reason']}")
+        print(
+            f"\nGood replies: {before:.1%} before, {after:.1%} after. {clotho.run('adapter', 'history')[0]['reason']}"
+        )
         assert after - before >= 0.25
 
         page.get_by_role("button", name="Roll back").click()

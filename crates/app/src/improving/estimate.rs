@@ -138,6 +138,8 @@ mod tests {
     fn a_probe_is_short_however_long_the_data() {
         assert_eq!(probe(&vec![pair(300, 5, 9); 8]), vec![pair(300, 5, 9); 3]);
         assert_eq!(probe(&vec![pair(9000, 4, 24); 8]), [pair(PROBE - 24, 4, 24)]);
-        assert_eq!(probe(&[pair(10, 3, 5000)]), [pair(1, 1, PROBE - 1)]);
+        let lopsided = probe(&[pair(10, 3, 5000)]);
+        let sizes = lopsided[0].replies().map(|(it, _)| (it.tokens.len(), it.targets.len()));
+        assert_eq!(Vec::from_iter(sizes), [(2, 1), (PROBE, PROBE - 1)]);
     }
 }

@@ -129,7 +129,7 @@ fn a_pair_names_no_model_and_its_choice_can_be_undone() {
 fn what_is_forgotten_is_not_found() {
     let desk = Desk::new();
     let served = serving(&desk, &[json!({ "prompt": "a", "completion": "b" })]);
-    assert_eq!(delete(&served, "/ui/api/trajectories/1").ok(), json!(["1"]));
+    assert_eq!(delete(&served, "/ui/api/trajectories/1").ok()["forgotten"], json!(["1"]));
     assert_eq!(served.get("/ui/api/trajectories/1").status, 404);
 }
 

@@ -1,3 +1,4 @@
+use std::ops::RangeInclusive;
 use std::fs;
 
 use clotho_core::{Adam, Backend, BackendError, Critic, Datum, LossOutput, Weights};
@@ -170,18 +171,23 @@ fn train_values(local: &mut Local) -> f32 {
 /// starts at zero, so the first step is its own. Once it is large, most of the gradient is the adapter's.
 #[test]
 fn the_values_fall_as_their_gradient_foretells_for_the_head_and_through_it_for_the_adapter() {
-    let mut local = Folder::default().open();
-    for (fall, adapters_share) in [(100.0, 0.0..=0.0), (3.0, 0.9..=1.0)] {
-        let before = train_values(&mut local);
+    let descend = |local: &mut Local, fall: f32, adapters_share: RangeInclusive<f32>| {
+        let before = train_values(local);
         let (head, adapter): (Vec<_>, Vec<_>) =
-            gathered(&local).into_iter().partition(|(name, _)| name.starts_with("value_head"));
+            gathered(local).into_iter().partition(|(name, _)| name.starts_with("value_head"));
         let [head, adapter] =
             [head, adapter].map(|part| part.iter().map(|(_, it)| dot(it, it)).sum::<f64>() as f32);
         assert!(adapters_share.contains(&(adapter / (head + adapter))), "{adapter} beside {head}");
         let descent = Adam::new(1e9 * fall / (head + adapter));
         local.step(&Adam { beta1: 0.0, epsilon: 1e9, max_grad_norm: 0.0, ..descent }).unwrap();
         let after = local.appraise(&group(0, 6, 2, 4)).unwrap();
-        let fell = before - after.iter().map(|scored| loss(0, &scored.values).value).sum::<f32>();
-        assert!((fell / fall - 1.0).abs() < 0.1, "{fell}, not {fall}");
-    }
+        before - after.iter().map(|scored| loss(0, &scored.values).value).sum::<f32>()
+    };
+    // A step each way cancels the curvature.
+    let [down, up] = [3.0, -3.0].map(|fall| {
+        let mut local = Folder::default().open();
+        assert!((descend(&mut local, 100.0, 0.0..=0.0) - 100.0).abs() < 0.01);
+        descend(&mut local, fall, 0.9..=1.0)
+    });
+    assert!(((down - up) / 6.0 - 1.0).abs() < 0.1, "{down} and {up}");
 }

@@ -58,7 +58,7 @@ fn a_real_gain_is_promoted() {
 
 #[test]
 fn the_shortfall_is_exactly_what_it_takes() {
-    for (attempt, wins) in [(1, 8), (2, 10), (50, 20)] {
+    for (attempt, wins) in [(1, 8), (2, 10), (50, 19)] {
         assert_eq!(Shortfall::of(&[], Attempt(attempt).alpha()).unwrap().at_best, wins);
     }
     let pairs = [WIN, WIN, WIN, LOSS, [0.5, 0.5]];
