@@ -84,7 +84,7 @@ def test_thumbs_alone_raise_the_share_of_good_replies_from_the_page(clotho: Clot
 
         after = share_good(served)
         print(
-            f"\nGood replies: {before:.1%} before, {after:.1%} after. {clotho.run('adapter', 'history')[0]['reason']}"
+            f"\nGood replies: {before:.1%} before, {after:.1%} after.", latest.locator("p").first.inner_text()
         )
         assert after - before >= 0.25
 

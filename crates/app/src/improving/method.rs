@@ -22,10 +22,12 @@ pub(super) fn choose(stock: &Stock) -> Result<(Objective, String)> {
     } else if imitable == 0 {
         return Err(nothing_to_learn(stock));
     } else if uncorrected * IMITATED_PER_IGNORED <= imitable {
-        let ignored = if uncorrected == 0 { "none".into() } else { format!("only {uncorrected}") };
-        let why =
-            format!("it imitates good replies and corrections ({imitable}), and {ignored} of the bad ones");
-        (Objective::Sft, format!("{why} {} no correction", if uncorrected > 1 { "have" } else { "has" }))
+        let ignored = match uncorrected {
+            0 => "no bad reply lacks a correction".into(),
+            1 => "only one bad reply lacks a correction".into(),
+            _ => format!("only {uncorrected} bad replies lack a correction"),
+        };
+        (Objective::Sft, format!("it imitates good replies and corrections ({imitable}), and {ignored}"))
     } else {
         let why = "it learns from bad replies that have no correction";
         (Objective::Kto, format!("{why} ({uncorrected}), as well as from good ones ({imitable})"))

@@ -57,7 +57,10 @@ function progress({ job, plan }) {
   const stop = () => write("DELETE", "improve").catch((error) => complain("It was not stopped.", error));
   const actions = job?.running
     ? [button("Stop", stop), facts(job.stage, job.total !== null && `${job.done} of ${job.total}`)]
-    : [button("Improve", () => start(false), { kind: "primary" }), button("Show the plan", () => start(true))];
+    : [
+        button("Improve", () => start(false), { kind: "primary" }),
+        button("Show the plan", () => start(true)),
+      ];
   const upstream = job?.result?.upstream;
   const log = plan?.map(([name, text]) => `${name.padEnd(9)} ${text}`) ?? job?.log ?? [];
   return [
@@ -65,7 +68,8 @@ function progress({ job, plan }) {
     el("div", { class: "buttons" }, ...actions),
     log.length > 0 && verbatim(log.join("\n")),
     job?.error && el("div", { class: "ending" }, verbatim(job.error)),
-    upstream && el("p", {}, `Against the recorded replies of ${upstream.models.join(", ")}: `, tally(upstream)),
+    upstream &&
+      el("p", {}, `Against the recorded replies of ${upstream.models.join(", ")}: `, tally(upstream)),
     upstream && el("p", {}, upstream.switch),
     job?.result?.next && el("p", {}, job.result.next),
   ];
