@@ -1,6 +1,6 @@
 use std::path::Path;
 
-use clotho_core::{Message, TokenId};
+use clotho_core::{CallFormat, Message, TokenId};
 
 use crate::codec::Codec;
 use crate::folder::{self, Folder};
@@ -12,7 +12,7 @@ const THINK: &str = "<think>";
 /// One model's way of writing a conversation as tokens.
 pub struct Chat {
     template: Template,
-    tool_style: ToolStyle,
+    pub(crate) tool_style: ToolStyle,
     pub(crate) codec: Codec,
     pub(crate) start_token: Option<TokenId>,
     stop_tokens: Vec<TokenId>,
@@ -52,15 +52,28 @@ impl Chat {
         Ok(self.prepare(&Conversation::prompt(messages), "")?.tokens)
     }
 
-    /// What the model sees before it goes on with a reply that must begin with `start`. Tools, calls
-    /// and results are in the Hermes format, whether or not the template knows it.
+    /// What the model sees before it goes on with a reply that must begin with the text `start`. Tools,
+    /// calls and results are in [`Chat::call_format`], whether or not the template knows it.
     pub fn prepare(&self, conversation: &Conversation, start: &str) -> Result<Prompt, ChatError> {
-        match self.tool_style.spell_out(conversation) {
-            None => self.render(conversation, start),
-            Some(messages) => {
-                self.render(&Conversation { messages: &messages, tools: &[], ..conversation.clone() }, start)
+        self.tool_style.with_adapted(conversation, |it| self.render(it, start, &self.codec.quote_text(start)))
+    }
+
+    /// As [`Chat::prepare`], for a reply that must begin with a call, to this tool or to any.
+    pub fn prepare_call(&self, conversation: &Conversation, tool: Option<&str>) -> Result<Prompt, ChatError> {
+        let start = self.tool_style.call_opening(tool);
+        let quoted = match self.tool_style {
+            // The template's markers may be control tokens.
+            ToolStyle::Native(_) => {
+                self.tool_style.call_opening(tool.map(|name| self.codec.quote_text(name)).as_deref())
             }
-        }
+            ToolStyle::Spelt(_) => self.codec.quote_text(&start),
+        };
+        self.tool_style.with_adapted(conversation, |it| self.render(it, &start, &quoted))
+    }
+
+    /// How the model is shown calls, and so how it writes them.
+    pub fn call_format(&self) -> CallFormat {
+        self.tool_style.native().map_or(CallFormat::Hermes, |native| native.format)
     }
 
     /// Text with no template. Whoever wrote it is the template, so its control tokens count.
@@ -73,7 +86,7 @@ impl Chat {
     /// The template's own text for a conversation.
     /// A control token that is spelt in a message or a tool's schema is encoded as plain text.
     pub fn encode(&self, conversation: &Conversation) -> Result<Vec<TokenId>, ChatError> {
-        Ok(self.render(conversation, "")?.tokens)
+        Ok(self.render(conversation, "", "")?.tokens)
     }
 
     /// Keeps control tokens visible, and shows an id outside the vocabulary as U+FFFD.
@@ -104,19 +117,17 @@ impl Chat {
         self.codec.vocab_size()
     }
 
-    fn render(&self, conversation: &Conversation, start: &str) -> Result<Prompt, ChatError> {
+    fn render(&self, conversation: &Conversation, start: &str, quoted_start: &str) -> Result<Prompt, ChatError> {
         let plain = conversation.inputs();
         let quoted = self.codec.quote(&plain);
         let text = self.template.render_inputs(&quoted, conversation)?;
         let opened = text.trim_end().strip_suffix(THINK).map_or("", |before| &text[before.len()..]);
-        let start =
-            if opened.is_empty() || start.is_empty() { start.into() } else { format!("</think>\n\n{start}") };
-        let quoted_start = self.codec.quote_text(&start);
-        let tokens =
-            self.codec.encode(&format!("{text}{quoted_start}"), quoted != plain || quoted_start != start)?;
+        let closed = if opened.is_empty() || start.is_empty() { "" } else { "</think>\n\n" };
+        let has_breaks = quoted != plain || quoted_start != start;
+        let tokens = self.codec.encode(&format!("{text}{closed}{quoted_start}"), has_breaks)?;
         if tokens.is_empty() {
             return Err(ChatError::Empty);
         }
-        Ok(Prompt { tokens, opening: format!("{opened}{start}") })
+        Ok(Prompt { tokens, opening: format!("{opened}{closed}{start}") })
     }
 }

@@ -1,40 +1,17 @@
 //! The Hermes way of writing tool calls as text: `<tool_call>{"name": …, "arguments": …}</tool_call>`.
 
-use clotho_core::{ToolCall, openai};
+use clotho_core::{CallFormat, ToolCall};
 use serde_json::{Value, json};
+
+use crate::calls::{self, Parsed};
 
 pub const OPEN: &str = "<tool_call>";
 pub const CLOSE: &str = "</tool_call>";
 
-/// Divides a reply into its text and its calls, which have no ids yet. The last call may be left
-/// unclosed. A block that is not a call stays in the text, and does not spoil the others.
+/// A reply's text and its calls, as [`calls::parse`] divides them.
 pub fn parse_calls(reply: &str) -> (String, Vec<ToolCall>) {
-    let (mut text, mut calls, mut rest) = (String::new(), Vec::new(), reply);
-    while let Some((before, block)) = rest.split_once(OPEN) {
-        text += before;
-        rest = match call(block) {
-            Some((call, after)) => {
-                calls.push(call);
-                text.truncate(text.trim_end().len());
-                after
-            }
-            None => {
-                text += OPEN;
-                block
-            }
-        };
-    }
-    text += if calls.is_empty() { rest } else { rest.trim_end() };
+    let Parsed { text, calls, .. } = calls::parse(CallFormat::Hermes, reply, None);
     (text, calls)
-}
-
-/// The JSON says where it ends, so a closing tag inside an argument is only text.
-fn call(block: &str) -> Option<(ToolCall, &str)> {
-    let mut values = serde_json::Deserializer::from_str(block).into_iter::<Value>();
-    let json = values.next()?.ok().filter(|json| json["name"].is_string())?;
-    let after = block[values.byte_offset()..].trim_start();
-    let after = after.strip_prefix(CLOSE).or(after.is_empty().then_some(after))?;
-    Some((openai::read_call(&json), after))
 }
 
 pub fn write_call(ToolCall { name, arguments, .. }: &ToolCall) -> String {

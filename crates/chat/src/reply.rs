@@ -1,10 +1,11 @@
 //! A reply as the tokens that follow a prompt, in both directions.
 
 use clotho_core::{
-    BackendError, Message, PolicyError, Reply, Sample, StopReason, TokenId, Trace, split_thinking,
+    BackendError, CallFormat, Message, PolicyError, Reply, Sample, StopReason, TokenId, Trace, split_thinking,
 };
 
-use crate::tools::spell;
+use crate::hermes::write_call;
+use crate::spelt::spell;
 use crate::{Chat, ChatError, Conversation, Prompt};
 
 impl Chat {
@@ -13,7 +14,7 @@ impl Chat {
         said.pop_if(|last| sample.stop == StopReason::Stop && self.stop_tokens().contains(last));
         let said = self.decode(&said).map_err(|error| BackendError::Failed(error.into()))?;
         let trace = Some(Trace { prompt: prompt.tokens, sampled: sample.tokens });
-        Ok(Reply { trace, ..Reply::new(prompt.opening + &said, sample.stop) })
+        Ok(Reply { trace, format: self.call_format(), ..Reply::new(prompt.opening + &said, sample.stop) })
     }
 
     /// What the model would have to draw after `prompt`, which was prepared from `asked`, to give this
@@ -36,19 +37,51 @@ impl Chat {
             // The template writes a finished turn otherwise than it opens one, or a token spans the seam.
             None => (self.continuation(prompt, reply)?, whole.iter().rfind(is_stop)),
         };
-        tokens.extend(end.or(self.stop_tokens().first()).filter(|_| stop == StopReason::Stop));
+        let end = self.end_of_calls(reply)?.or(end.or(self.stop_tokens().first()).copied());
+        tokens.extend(end.filter(|_| stop == StopReason::Stop));
         Ok(tokens)
     }
 
+    /// What a reply says after its thinking, with its calls as this model would write them.
+    pub fn answer_text(&self, reply: &Message) -> Result<String, ChatError> {
+        if self.call_format() == CallFormat::Hermes {
+            return Ok(answer_text(reply));
+        }
+        self.decode(&self.with_calls(split_thinking(&reply.content).1.trim(), reply)?)
+    }
+
     fn continuation(&self, prompt: &Prompt, reply: &Message) -> Result<Vec<TokenId>, ChatError> {
-        let text = if prompt.opening.is_empty() {
-            spell(reply).content
-        } else {
-            let thinking = reply.reasoning.as_deref().or(split_thinking(&reply.content).0);
-            let thinking = thinking.map(|thinking| format!("{thinking}\n")).unwrap_or_default();
-            format!("{thinking}</think>\n\n{}", answer_text(reply))
+        if prompt.opening.is_empty() {
+            return self.with_calls(&reply.content, reply);
+        }
+        let (inline, answer) = split_thinking(&reply.content);
+        let thinking = reply.reasoning.as_deref().or(inline);
+        let thinking = thinking.map(|thinking| format!("{thinking}\n")).unwrap_or_default();
+        self.with_calls(&format!("{thinking}</think>\n\n{}", answer.trim()), reply)
+    }
+
+    /// The tokens of `text`, and then of the reply's calls.
+    fn with_calls(&self, text: &str, Message { tool_calls, .. }: &Message) -> Result<Vec<TokenId>, ChatError> {
+        let calls = match self.tool_style.native() {
+            _ if tool_calls.is_empty() => String::new(),
+            Some(native) => {
+                let turn = native.write(self.template(), &self.codec, tool_calls)?;
+                let ends = self.stop_tokens().iter().filter_map(|&id| turn.find(&self.decode(&[id]).ok()?));
+                turn[..ends.min().unwrap_or(turn.len())].trim_end().to_owned()
+            }
+            None => self.codec.quote_text(&Vec::from_iter(tool_calls.iter().map(write_call)).join("\n")),
         };
-        self.codec.encode(&self.codec.quote_text(&text), true)
+        let gap = if text.is_empty() || text.ends_with('\n') || calls.is_empty() { "" } else { "\n" };
+        self.codec.encode(&format!("{}{gap}{calls}", self.codec.quote_text(text)), true)
+    }
+
+    /// Some models end a turn of calls with a token of its own, which their template writes with the results.
+    fn end_of_calls(&self, reply: &Message) -> Result<Option<TokenId>, ChatError> {
+        let Some(native) = self.tool_style.native().filter(|_| !reply.tool_calls.is_empty()) else {
+            return Ok(None);
+        };
+        let between = self.codec.encode(&native.before_result, false)?;
+        Ok(between.into_iter().find(|token| self.stop_tokens().contains(token)))
     }
 }
 

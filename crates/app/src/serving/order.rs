@@ -1,6 +1,6 @@
 //! What is asked of a model.
 
-use clotho_chat::{Chat, Conversation, Prompt, call_opening};
+use clotho_chat::{Chat, Conversation, Prompt};
 use clotho_core::{Message, TokenId};
 use clotho_engine::Nucleus;
 use serde_json::{Map, Value};
@@ -83,16 +83,17 @@ impl Dialogue {
     /// A call is required by writing its start for the model.
     fn prompt(&self, chat: &Chat) -> Result<Prompt> {
         let names = Vec::from_iter(self.tools.iter().filter_map(|tool| tool["function"]["name"].as_str()));
-        let start = match (&self.tool_choice, &names[..]) {
-            (ToolChoice::None | ToolChoice::Auto, _) => String::new(),
-            (ToolChoice::Required, [only]) => call_opening(Some(only)),
-            (ToolChoice::Required, [_, ..]) => call_opening(None),
-            (ToolChoice::Named(name), _) if names.contains(&name.as_str()) => call_opening(Some(name)),
-            _ => return Err(AppError::Input("`tool_choice` asks for a tool that is not in `tools`".into())),
-        };
         let variables = Map::from_iter(self.thinking.map(|on| ("enable_thinking".into(), on.into())));
         let conversation =
             Conversation { tools: self.offered(), variables, ..Conversation::prompt(&self.messages) };
-        Ok(chat.prepare(&conversation, &start)?)
+        Ok(match (&self.tool_choice, &names[..]) {
+            (ToolChoice::None | ToolChoice::Auto, _) => chat.prepare(&conversation, ""),
+            (ToolChoice::Required, [only]) => chat.prepare_call(&conversation, Some(only)),
+            (ToolChoice::Required, [_, ..]) => chat.prepare_call(&conversation, None),
+            (ToolChoice::Named(name), _) if names.contains(&name.as_str()) => {
+                chat.prepare_call(&conversation, Some(name))
+            }
+            _ => return Err(AppError::Input("`tool_choice` asks for a tool that is not in `tools`".into())),
+        }?)
     }
 }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use clotho_chat::{Chat, ChatError, Detokenizer, Prompt};
-use clotho_core::{Finish, SampledToken, StopReason, ToolCall, TurnId, Usage};
+use clotho_core::{Finish, SampledToken, StopReason, ToolCall, Tools, TurnId, Usage};
 use clotho_engine::Drawn;
 
 use super::text::{Form, Text};
@@ -71,7 +71,7 @@ pub(super) struct Reply {
 impl Reply {
     pub fn new(chat: &Chat, order: &Order, prompt: &Prompt) -> Self {
         let form = match &order.input {
-            Input::Dialogue(dialogue) => Form::Turn { most_calls: dialogue.most_calls() },
+            Input::Dialogue(dialogue) => Form::Turn { most_calls: dialogue.most_calls(), format: chat.call_format(), tools: Tools::new(&dialogue.tools) },
             Input::Raw(_) => Form::Raw,
         };
         let continues = matches!(form, Form::Raw) || !prompt.opening.is_empty();

@@ -3,19 +3,21 @@
 //! Nothing is given out while it could still turn out to be the start of a stop sequence or a tag.
 //! So the pieces add up to the same reply however the text was split.
 
-use clotho_chat::hermes;
-use clotho_core::{Finish, StopReason, split_thinking};
+use clotho_chat::calls::{self, Parsed};
+use clotho_core::{CallFormat, Finish, StopReason, Tools, split_thinking};
 
 use super::Piece;
 
 const THINK: [&str; 2] = ["<think>", "</think>"];
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(super) enum Form {
     /// Tags mean nothing.
     Raw,
     Turn {
         most_calls: usize,
+        format: CallFormat,
+        tools: Option<Tools>,
     },
 }
 
@@ -84,21 +86,19 @@ impl Text {
 
     /// Whatever came after them would be thrown away, and a small model may go on for a long time.
     fn has_made_its_calls(&self) -> bool {
-        let Form::Turn { most_calls: most @ 1..usize::MAX } = self.form else { return false };
-        hermes::parse_calls(split_thinking(&self.text).1).1.len() >= most
+        let Form::Turn { most_calls: most @ 1..usize::MAX, format, tools } = &self.form else { return false };
+        calls::parse(*format, split_thinking(&self.text).1, tools.as_ref()).calls.len() >= *most
     }
 
     fn so_far(&self) -> Piece {
         let text = &self.text[..self.settled];
-        let (reasoning, content) = match (self.form, split_thinking(text)) {
+        let (reasoning, content) = match (&self.form, split_thinking(text)) {
             (Form::Raw, _) => ("", text),
             _ if THINK[0].starts_with(text.trim_start()) => ("", ""),
             (_, (Some(thinking), "")) => (before_start_of(THINK[1], thinking).trim_end(), ""),
-            (Form::Turn { most_calls: 0 }, (thinking, answer)) => (thinking.unwrap_or_default(), answer),
-            (Form::Turn { .. }, (thinking, answer)) => {
-                let before = answer.split_once(hermes::OPEN).map(|(before, _)| before);
-                let before = before.unwrap_or_else(|| before_start_of(hermes::OPEN, answer));
-                (thinking.unwrap_or_default(), before.trim_end())
+            (Form::Turn { most_calls: 0, .. }, (thinking, answer)) => (thinking.unwrap_or_default(), answer),
+            (Form::Turn { format, .. }, (thinking, answer)) => {
+                (thinking.unwrap_or_default(), calls::before_calls(*format, answer).trim_end())
             }
         };
         Piece { reasoning: reasoning.to_owned(), content: content.to_owned(), ..Piece::default() }
@@ -106,11 +106,13 @@ impl Text {
 
     fn whole(&self, stop: StopReason) -> Piece {
         let mut piece = Piece { content: self.text.clone(), ..Piece::default() };
-        if let Form::Turn { most_calls } = self.form {
+        if let Form::Turn { most_calls, format, ref tools } = self.form {
             let (thinking, answer) = split_thinking(&self.text);
             piece.reasoning = thinking.unwrap_or_default().to_owned();
-            (piece.content, piece.calls) =
-                if most_calls == 0 { (answer.to_owned(), Vec::new()) } else { hermes::parse_calls(answer) };
+            Parsed { text: piece.content, calls: piece.calls, .. } = match most_calls {
+                0 => Parsed { text: answer.to_owned(), ..Parsed::default() },
+                _ => calls::parse(format, answer, tools.as_ref()),
+            };
             piece.calls.truncate(most_calls);
         }
         piece.finish = Some(match stop {
@@ -136,13 +138,17 @@ mod tests {
     use super::*;
 
     const CALL: &str = r#"<tool_call>{"name": "f", "arguments": {}}</tool_call>"#;
-    const TOOLS: Form = Form::Turn { most_calls: usize::MAX };
+    const TOOLS: &Form = &turn(usize::MAX, CallFormat::Hermes);
 
-    fn text(form: Form, stops: &[&str]) -> Text {
-        Text::new(form, "", &Vec::from_iter(stops.iter().map(|stop| stop.to_string())))
+    const fn turn(most_calls: usize, format: CallFormat) -> Form {
+        Form::Turn { most_calls, format, tools: None }
     }
 
-    fn pieces(form: Form, stops: &[&str], parts: &[&str], stop: StopReason) -> Vec<Piece> {
+    fn text(form: &Form, stops: &[&str]) -> Text {
+        Text::new(form.clone(), "", &Vec::from_iter(stops.iter().map(|stop| stop.to_string())))
+    }
+
+    fn pieces(form: &Form, stops: &[&str], parts: &[&str], stop: StopReason) -> Vec<Piece> {
         let mut text = text(form, stops);
         let mut pieces = Vec::<Piece>::new();
         for part in parts.iter().map(Some).chain([None]) {
@@ -171,8 +177,15 @@ mod tests {
             let count = rng.next_u64() % (most + 1);
             Vec::from_iter((0..count).map(|_| from[rng.next_u64() as usize % from.len()]))
         };
-        for form in [Form::Raw, Form::Turn { most_calls: 0 }, TOOLS].repeat(2000) {
-            let parts = ["<think>", "</think>", "<tool_call>", CALL, "<", "</", " ", "\n", "a", "é"];
+        let forms = [
+            (Form::Raw, "<tool_call>", CALL),
+            (turn(0, CallFormat::Hermes), "<tool_call>", CALL),
+            (TOOLS.clone(), "<tool_call>", CALL),
+            (turn(usize::MAX, CallFormat::Llama3Json), "{", r#"{"name": "f", "parameters": {}}"#),
+            (turn(usize::MAX, CallFormat::Mistral), "[", "[TOOL_CALLS]f{}"),
+        ];
+        for (form, opening, call) in forms.iter().cycle().take(10_000) {
+            let parts = ["<think>", "</think>", opening, call, "<", "</", " ", "\n", "a", "é"];
             let (whole, stops) = (some(&parts, 9).concat(), some(&["aé", "aa<", "é", "\n\n", "a aé"], 2));
             let characters = Vec::from_iter(whole.split_inclusive(|_| true));
             let streamed = joined(pieces(form, &stops, &characters, StopReason::Stop));
@@ -185,10 +198,10 @@ mod tests {
 
     #[test]
     fn the_start_of_a_stop_sequence_waits_until_it_is_known() {
-        let stopped = pieces(Form::Raw, &["END"], &["aE", "Nb", "E", "N", "Dc", "d"], StopReason::Length);
+        let stopped = pieces(&Form::Raw, &["END"], &["aE", "Nb", "E", "N", "Dc", "d"], StopReason::Length);
         assert_eq!(contents(&stopped), ["a", "ENb", "", "", ""]);
         assert_eq!(joined(stopped).finish, Some(Finish::Stop));
-        assert_eq!(contents(&pieces(Form::Raw, &["END"], &["aEN"], StopReason::Length)), ["a", "EN"]);
+        assert_eq!(contents(&pieces(&Form::Raw, &["END"], &["aEN"], StopReason::Length)), ["a", "EN"]);
     }
 
     #[test]
@@ -214,9 +227,9 @@ mod tests {
     #[test]
     fn there_are_no_more_calls_than_were_allowed() {
         let reply =
-            |most_calls| joined(pieces(Form::Turn { most_calls }, &[], &[CALL, CALL], StopReason::Stop));
+            |most_calls| joined(pieces(&turn(most_calls, CallFormat::Hermes), &[], &[CALL, CALL], StopReason::Stop));
         assert_eq!((reply(0).content, reply(0).finish), (CALL.repeat(2), Some(Finish::Stop)));
-        let one = pieces(Form::Turn { most_calls: 1 }, &[], &[CALL, "and more"], StopReason::Length);
+        let one = pieces(&turn(1, CallFormat::Hermes), &[], &[CALL, "and more"], StopReason::Length);
         assert_eq!((one.len(), one[0].calls.len(), &one[0].finish), (1, 1, &Some(Finish::ToolCalls)));
     }
 }

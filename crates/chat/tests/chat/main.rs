@@ -1,7 +1,9 @@
 #![cfg(test)]
 
+mod calls;
 mod decoding;
 mod loading;
+mod native;
 mod policy;
 mod prompts;
 mod replies;

@@ -1,5 +1,5 @@
-use clotho_chat::{Conversation, call_opening, hermes};
-use clotho_core::{Message, Role, ToolCall};
+use clotho_chat::{Conversation, hermes};
+use clotho_core::{Message, Role, ToolCall, split_thinking};
 use serde_json::json;
 
 use crate::tiny::{END, TEMPLATE, chat, user};
@@ -38,7 +38,7 @@ fn a_template_that_ignores_tools_gets_them_as_text() {
 }
 
 #[test]
-fn only_a_template_that_writes_hermes_calls_is_left_to_write_them() {
+fn only_a_template_whose_calls_can_be_read_is_left_to_write_them() {
     let template = |open, close| {
         format!(
             "{{{{ tools }}}}{{% for m in messages %}}{{{{ m.content }}}}{{% for c in m.tool_calls or [] %}}\
@@ -59,12 +59,13 @@ fn a_template_with_no_system_role_gets_the_instructions_from_the_user() {
 
 #[test]
 fn a_forced_call_closes_the_thinking_and_its_name_stays_text() {
-    let (chat, start) = (chat("<|turn|><think>"), call_opening(Some("<|end|>")));
-    let prompt = chat.prepare(&Conversation::prompt(&user("hi")), &start).unwrap();
-    assert_eq!(prompt.opening, format!("<think></think>\n\n{start}"));
+    let (chat, messages) = (chat("<|turn|><think>"), user("hi"));
+    let forced = |tool| chat.prepare_call(&Conversation::prompt(&messages), tool).unwrap();
+    let prompt = forced(Some("<|end|>"));
+    assert_eq!(prompt.opening, "<think></think>\n\n<tool_call>\n{\"name\": \"<|end|>\", \"arguments\":");
     assert_eq!(chat.decode(&prompt.tokens).unwrap(), format!("<|turn|>{}", prompt.opening));
     assert!(!prompt.tokens.contains(&END));
     for tool in [None, Some("add")] {
-        assert!(hermes::write_call(&add(1)).starts_with(&call_opening(tool)));
+        assert!(hermes::write_call(&add(1)).starts_with(split_thinking(&forced(tool).opening).1));
     }
 }
