@@ -151,6 +151,11 @@ impl Episode {
         self.replies.last().map_or("", |reply| &reply.text)
     }
 
+    /// Whether the last turn ended inside a think block. Whatever it says there is no answer.
+    pub fn is_still_thinking(&self) -> bool {
+        self.text().rsplit("</think>").next().is_some_and(|rest| rest.contains("<think>"))
+    }
+
     pub fn calls(&self) -> impl Iterator<Item = &ToolCall> {
         self.work().iter().flat_map(|message| &message.tool_calls)
     }

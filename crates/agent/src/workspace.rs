@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::Agent;
 use crate::sandbox::{Sandbox, SandboxError};
-use crate::tools::CallError;
+use crate::tools::{CallError, Sessions};
 
 /// Where one rollout's tools act, and where its reward looks afterwards. The sandbox is made when it is
 /// first needed, and goes when this does.
@@ -15,11 +15,12 @@ pub struct Workspace<'a> {
     /// For a wrapper that runs containers.
     image: Option<&'a str>,
     sandbox: OnceLock<Result<Sandbox, SandboxError>>,
+    pub(crate) sessions: Sessions,
 }
 
 impl<'a> Workspace<'a> {
     pub fn new(agent: &'a Agent, files: &'a [(String, String)], image: Option<&'a str>) -> Self {
-        Self { agent, files, image, sandbox: OnceLock::new() }
+        Self { agent, files, image, sandbox: OnceLock::new(), sessions: Sessions::default() }
     }
 
     pub fn sandbox(&self) -> Result<&Sandbox, SandboxError> {
@@ -29,6 +30,11 @@ impl<'a> Workspace<'a> {
 
     /// The tool's result, as the model sees it.
     pub fn call(&self, name: &str, arguments: &Value) -> Result<String, CallError> {
-        self.agent.toolbox.call(self, name, arguments)
+        self.agent.toolbox.call(self, name, arguments, false)
+    }
+
+    /// For a reward, which has the terminal and the files whether or not the model did.
+    pub fn inspect(&self, name: &str, arguments: &Value) -> Result<String, CallError> {
+        self.agent.toolbox.call(self, name, arguments, true)
     }
 }

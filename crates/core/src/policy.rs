@@ -1,6 +1,7 @@
 //! Whatever turns messages into a reply.
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
 use crate::{BackendError, Message, SampledToken, StopReason, TokenId, ToolCall, Tools};
 
@@ -44,13 +45,24 @@ pub struct ReplyRequest<'a> {
     /// Zero is greedy.
     pub temperature: f32,
     pub seed: u64,
+    /// More fields for the request's body, if the policy is an endpoint.
+    pub extra: Option<&'a Map<String, Value>>,
 }
 
 impl<'a> ReplyRequest<'a> {
     /// Greedy, and without tools.
     pub fn new(messages: &'a [Message], max_tokens: usize) -> Self {
         let max_length = usize::MAX;
-        Self { messages, tools: None, after: None, max_tokens, max_length, temperature: 0.0, seed: 0 }
+        Self {
+            messages,
+            tools: None,
+            after: None,
+            max_tokens,
+            max_length,
+            temperature: 0.0,
+            seed: 0,
+            extra: None,
+        }
     }
 }
 

@@ -52,6 +52,12 @@ impl Redactor {
         self.pass(&[]).redacted(text).map_or(text.into(), |clean| clean.to_string().into())
     }
 
+    pub fn messages(&self, messages: &[Message]) -> Vec<Message> {
+        let (pass, mut clean) = (self.pass(&[]), messages.to_vec());
+        clean.iter_mut().for_each(|message| pass.message(message));
+        clean
+    }
+
     /// Also takes its credentials away.
     pub fn exchange(&self, exchange: &mut Exchange) {
         let Exchange { messages, tools, answers, tags, credentials, follows: _, source: _ } = exchange;
