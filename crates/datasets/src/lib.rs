@@ -18,6 +18,7 @@ pub mod export;
 mod hermes;
 mod json;
 mod parquet;
+mod prose;
 mod quoting;
 mod reader;
 mod row;
@@ -28,7 +29,8 @@ mod transcripts;
 
 pub use column::Column;
 pub use error::{Problem, ReadError};
+pub use prose::read_text;
 pub use reader::{Rows, is_data_file};
 pub use row::{BadRow, Flaw, Place, Row};
-pub use tools::read_tools;
+pub use tools::{read_tools, schemas};
 pub use transcripts::Transcripts;

@@ -33,7 +33,7 @@ pub fn read_tools(path: &Path) -> Result<Tools, ReadError> {
 }
 
 /// One schema or a list of them, in OpenAI's form.
-pub(crate) fn schemas(value: Value) -> Result<Vec<Value>, Flaw> {
+pub fn schemas(value: Value) -> Result<Vec<Value>, Flaw> {
     match unfold(value) {
         Value::Array(tools) => tools.into_iter().map(wrapped).collect(),
         Value::String(text) if text.trim().is_empty() => Ok(Vec::new()),

@@ -50,7 +50,9 @@ impl Bundled {
     /// The name that `typo` was probably meant to be.
     pub fn nearest(typo: &str) -> Option<&'static str> {
         let typo = typo.to_lowercase();
-        NAMES.into_iter().map(|(name, _)| name).find(|name| strsim::damerau_levenshtein(name, &typo) <= 2)
+        let names =
+            NAMES.into_iter().map(|(name, _)| name).chain(crate::described::BUNDLED.map(|(name, _)| name));
+        names.into_iter().find(|name| strsim::damerau_levenshtein(name, &typo) <= 2)
     }
 
     pub fn name(self) -> &'static str {

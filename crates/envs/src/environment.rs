@@ -35,6 +35,11 @@ pub trait Environment: Sync {
     fn report(&self) -> Result<BTreeMap<String, f64>, RewardError> {
         Ok(BTreeMap::new())
     }
+
+    /// For `env evaluate`: the `metrics` and `samples` of an environment that evaluates in its own way.
+    fn own_evaluation(&self) -> Result<Option<Value>, RewardError> {
+        Ok(None)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

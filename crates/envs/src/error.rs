@@ -4,7 +4,7 @@ use clotho_remote::HubError;
 #[derive(Debug, thiserror::Error)]
 pub enum EnvError {
     #[error(
-        "there is no environment `{name}`; {}name tickets, gsm8k, a data file, or a hub dataset as owner/name",
+        "there is no environment `{name}`; {}name one from `clotho env list`, a file, or a hub dataset as owner/name",
         suggestion.map(|name| format!("did you mean `{name}`? Otherwise ")).unwrap_or_default()
     )]
     Unknown { name: String, suggestion: Option<&'static str> },
@@ -13,7 +13,7 @@ pub enum EnvError {
     )]
     NoReward(String),
     #[error("`{0}` has a reward of its own; leave out --reward, or name your data file in place of `{0}`")]
-    OwnReward(&'static str),
+    OwnReward(String),
     #[error(
         "--data replaces the items of a bundled environment, and {0} is data already; give only one of them"
     )]

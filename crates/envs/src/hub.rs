@@ -86,7 +86,20 @@ impl Listing {
     }
 
     pub fn download(&self, side: Side) -> Result<Vec<DataFile>, EnvError> {
-        let files = files_of(&self.files, side);
+        self.fetch(files_of(&self.files, side))
+    }
+
+    /// By the name that the hub's own tools take.
+    pub fn download_split(&self, split: &str) -> Result<Vec<DataFile>, EnvError> {
+        let is_in = |file: &&String| match split_named(split) {
+            Some(Split::Train) => matches!(split_of(file), Some(Split::Train) | None),
+            Some(known) => split_of(file) == Some(known),
+            None => file.contains(split),
+        };
+        self.fetch(in_one_format(self.files.iter().filter(is_in).map(String::as_str).collect()))
+    }
+
+    fn fetch(&self, files: Vec<&str>) -> Result<Vec<DataFile>, EnvError> {
         // Offline, a listing shows only what is cached, and part of a split must not pass for all.
         if files.is_empty() || files.iter().any(|file| shard_count(file) > Some(files.len())) {
             let flaw = if self.repo.is_offline() {
@@ -94,7 +107,7 @@ impl Listing {
             } else {
                 Flaw::new(
                     "lacks some or all of the files of its split",
-                    format!("use it with `eval` only, or {INSTEAD}"),
+                    format!("use it with `eval` only, choose another `dataset_split`, or {INSTEAD}"),
                 )
             };
             return Err(EnvError::Layout { id: self.id.clone(), flaw });
@@ -111,8 +124,11 @@ fn files_of(files: &[String], side: Side) -> Vec<&str> {
     };
     let in_split =
         |split| files.iter().map(String::as_str).filter(|file| split_of(file) == split).collect::<Vec<_>>();
-    let mut files = preferred.into_iter().map(in_split).find(|files| !files.is_empty()).unwrap_or_default();
-    // Some datasets carry the same rows in several formats.
+    in_one_format(preferred.into_iter().map(in_split).find(|files| !files.is_empty()).unwrap_or_default())
+}
+
+/// Some datasets carry the same rows in several formats.
+fn in_one_format(mut files: Vec<&str>) -> Vec<&str> {
     let mut formats = [".parquet", ".jsonl", ".json", ".csv"].into_iter();
     if let Some(format) = formats.find(|format| files.iter().any(|file| file.contains(format))) {
         files.retain(|file| file.contains(format));

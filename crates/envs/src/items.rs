@@ -59,8 +59,7 @@ impl DataFile {
         Self { name: format!("{dataset}/{file}"), content: Content::OnDisk(path) }
     }
 
-    fn rows(&self, reward: Reward) -> Result<Rows, ReadError> {
-        let columns = if matches!(reward, Reward::Deferred) { &COLUMNS[..1] } else { &COLUMNS };
+    pub fn rows(&self, columns: &[Column]) -> Result<Rows, ReadError> {
         match &self.content {
             Content::BuiltIn(text) => Rows::from_reader(&self.name, text.as_bytes(), columns),
             Content::OnDisk(path) => Rows::open_as(&self.name, path, columns),
@@ -75,8 +74,9 @@ pub(crate) fn read(
     skipped: &mut Vec<String>,
 ) -> Result<Vec<Item>, EnvError> {
     let (mut items, mut bad) = (Vec::new(), Vec::new());
+    let columns = if matches!(reward, Reward::Deferred) { &COLUMNS[..1] } else { &COLUMNS };
     for file in files {
-        for row in file.rows(reward)? {
+        for row in file.rows(columns)? {
             match row?.and_then(|row| item(row, reward)) {
                 Ok(item) => items.push(item),
                 Err(row) => bad.push(row.to_string()),
@@ -119,7 +119,7 @@ fn answer(value: &Value, reward: Reward) -> Result<String, Flaw> {
     }
 }
 
-fn prompt(value: &Value) -> Result<Vec<Message>, Flaw> {
+pub(crate) fn prompt(value: &Value) -> Result<Vec<Message>, Flaw> {
     let messages = match value {
         Value::String(text) => spelt_out_chat(text).unwrap_or_else(|| vec![Message::new(Role::User, text)]),
         Value::Array(messages) => messages.iter().map(message).collect::<Result<_, _>>()?,

@@ -4,7 +4,8 @@
 //! sees to it that no held-out prompt is among the training items.
 
 mod bundled;
-pub mod described;
+pub mod catalogue;
+mod described;
 mod environment;
 mod error;
 mod hub;
@@ -12,10 +13,12 @@ mod items;
 pub mod judge;
 mod load;
 mod number;
+mod profile;
 pub mod python;
 mod rated;
 mod reward;
 mod rollout;
+mod rows;
 mod services;
 mod source;
 mod split;
@@ -23,7 +26,8 @@ mod split;
 pub use clotho_agent::{Episode, Workspace};
 pub use environment::{Environment, Grade, Item, RewardError, fingerprint};
 pub use error::EnvError;
-pub use load::{Loaded, Purpose, defaults, load};
+pub use load::{Loaded, Purpose, defaults, load, profile};
+pub use profile::Profile;
 pub use rated::Rated;
 pub use reward::{RewardName, Rule, closeness};
 pub use rollout::{Attempt, Limits, Rollout, roll_out};

@@ -1,17 +1,21 @@
 //! Gathers the two sides of an environment, reading and downloading only what the purpose needs.
 
+use std::path::Path;
+
 use clotho_agent::{Episode, Workspace};
 use clotho_remote::Hub;
 use serde_json::{Map, Value};
 
 use crate::bundled::{self, Bundled};
+use crate::catalogue::Definition;
 use crate::hub::Dataset;
 use crate::items::{self, DataFile};
 use crate::reward::Reward;
 use crate::source::Kind;
 use crate::split::{self, Side};
 use crate::{
-    EnvError, Environment, Grade, Item, Rated, RewardError, RewardName, Services, Source, described, python,
+    EnvError, Environment, Grade, Item, Profile, Rated, RewardError, RewardName, Services, Source, described,
+    python,
 };
 
 /// A side that the purpose does not need may be left empty.
@@ -29,23 +33,37 @@ pub struct Loaded {
     pub overlap: usize,
 }
 
-const YAML: [&str; 2] = ["yaml", "yml"];
-const PYTHON: [&str; 1] = ["py"];
-
-/// The settings of training that an environment brings, without loading its items.
-pub fn defaults(source: &Source, services: &dyn Services) -> Result<Map<String, Value>, EnvError> {
-    match (source.file_of(&YAML), source.file_of(&PYTHON)) {
-        (Some(file), _) => described::defaults(file, source, services),
-        (_, Some(file)) => python::defaults(file, source, services),
-        _ => Ok(bundled::defaults(&source.env)),
+/// Its config, without loading its items. A Python file is imported for it.
+pub fn profile(source: &Source, services: &dyn Services) -> Result<Profile, EnvError> {
+    match Definition::of(&source.env, services.home()) {
+        Definition::Bundled(name, yaml) => described::profile(Path::new(name), yaml, source),
+        Definition::Yaml(file) => {
+            let unreadable =
+                |error| EnvError::Invalid(format!("{}: {error}; check the path", file.display()));
+            described::profile(&file, &clotho_datasets::read_text(&file).map_err(unreadable)?, source)
+        }
+        Definition::Python(file) => python::profile(&file, source, services),
+        Definition::Quiz => {
+            let (file, config, train) =
+                (source.env.clone(), source.changes.clone(), bundled::defaults(&source.env));
+            let profile = Profile { file, config, train, ..Profile::default() };
+            profile.check_keys(profile.config.keys(), "", false).map(|()| profile)
+        }
     }
 }
 
+/// The settings of training that an environment brings.
+pub fn defaults(source: &Source, services: &dyn Services) -> Result<Map<String, Value>, EnvError> {
+    profile(source, services).map(|profile| profile.defaults(&source.changes))
+}
+
 pub fn load(source: &Source, purpose: Purpose, services: &dyn Services) -> Result<Loaded, EnvError> {
-    let mut loaded = match (source.file_of(&YAML), source.file_of(&PYTHON)) {
-        (Some(file), _) => described::load(file, source, purpose, services)?,
-        (_, Some(file)) => python::load(file, source, purpose, services)?,
-        _ => quiz(source, purpose, services.hub())?,
+    let has_rule = source.reward.as_ref().is_some_and(|reward| reward.rule().is_some());
+    let mut loaded = match Definition::of(&source.env, services.home()) {
+        Definition::Quiz => quiz(source, purpose, services.hub())?,
+        _ if has_rule => return Err(EnvError::OwnReward(source.env.clone())),
+        Definition::Python(file) => python::load(&file, source, purpose, services)?,
+        _ => described::load(profile(source, services)?, source, purpose, services)?,
     };
     if let Some(name) = source.reward.as_ref().and_then(RewardName::model) {
         loaded.env = Box::new(Rated { items: loaded.env, model: services.reward_model(name)? });
@@ -64,17 +82,22 @@ fn quiz(source: &Source, purpose: Purpose, hub: &Hub) -> Result<Loaded, EnvError
         (Kind::Hub(dataset), given) => loader.dataset(dataset, given)?,
     };
     let overlap = split::remove_overlap(&mut training, &held_out);
-    if purpose.trains() && training.is_empty() {
-        let name = source.data.as_ref().map_or(source.env.clone(), |path| path.display().to_string());
-        return Err(EnvError::NothingToTrainOn(name));
-    } else if purpose.evaluates() && held_out.is_empty() {
-        return Err(EnvError::NothingHeldOut { name: source.env.clone(), rows: training.len() });
-    }
+    let name = source.data.as_ref().map_or(source.env.clone(), |path| path.display().to_string());
+    purpose.check(&name, &training, &held_out)?;
     let env = Box::new(Quiz { name: kind.name(), training, held_out, reward });
     Ok(Loaded { env, skipped: loader.skipped, overlap })
 }
 
 impl Purpose {
+    pub(crate) fn check(self, name: &str, training: &[Item], held_out: &[Item]) -> Result<(), EnvError> {
+        if self.trains() && training.is_empty() {
+            return Err(EnvError::NothingToTrainOn(name.into()));
+        } else if self.evaluates() && held_out.is_empty() {
+            return Err(EnvError::NothingHeldOut { name: name.into(), rows: training.len() });
+        }
+        Ok(())
+    }
+
     pub fn trains(self) -> bool {
         self != Self::Evaluate
     }

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use clotho_agent::Episode;
-use clotho_core::Policy;
+use clotho_core::{Interrupt, Policy};
 use clotho_remote::Hub;
 use serde::{Deserialize, Serialize};
 
@@ -25,6 +25,15 @@ pub trait Services {
 
     /// `None` if neither `choice` nor the `judge:` settings name a model.
     fn judge(&self, choice: &JudgeChoice) -> Result<Option<Box<dyn Policy + Send>>, EnvError>;
+
+    /// What a Python class has as `self.server`.
+    fn server(&self) -> Result<Option<Box<dyn Policy + Send>>, EnvError> {
+        self.judge(&JudgeChoice::default())
+    }
+
+    fn interrupt(&self) -> Interrupt {
+        Interrupt::default()
+    }
 }
 
 pub trait RewardModel: Send + Sync {
@@ -34,7 +43,7 @@ pub trait RewardModel: Send + Sync {
 
 /// With no `model`, the `judge:` settings choose.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, deny_unknown_fields)]
 pub struct JudgeChoice {
     pub model: Option<String>,
     pub base_url: Option<String>,

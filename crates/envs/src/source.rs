@@ -34,20 +34,12 @@ pub(crate) enum Kind<'a> {
 }
 
 impl Source {
-    /// The file, if it has one of these extensions.
-    pub(crate) fn file_of(&self, extensions: &[&str]) -> Option<&Path> {
-        let path = Path::new(&self.env);
-        path.extension()
-            .is_some_and(|own| extensions.iter().any(|it| own.eq_ignore_ascii_case(it)))
-            .then_some(path)
-    }
-
     /// Checks that the parts fit together, before anything is read or downloaded.
     pub(crate) fn resolve(&self) -> Result<(Kind<'_>, Reward), EnvError> {
         let kind = Kind::of(&self.env)?;
         let reward = match (kind, &self.reward) {
             (Kind::Bundled(bundled), None | Some(RewardName::Model(_))) => bundled.reward(),
-            (Kind::Bundled(bundled), Some(_)) => return Err(EnvError::OwnReward(bundled.name())),
+            (Kind::Bundled(bundled), Some(_)) => return Err(EnvError::OwnReward(bundled.name().into())),
             _ if self.data.is_some() => return Err(EnvError::DataTwice(self.env.clone())),
             (_, None) => return Err(EnvError::NoReward(self.env.clone())),
             (_, Some(RewardName::Rule(rule))) => Reward::Rule(*rule),
@@ -92,7 +84,7 @@ impl<'a> Kind<'a> {
     }
 }
 
-fn slug(name: &str) -> String {
+pub(crate) fn slug(name: &str) -> String {
     let words = name.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').filter(|word| !word.is_empty());
     let slug = format!("{:.40}", words.collect::<Vec<_>>().join("-"));
     if slug.is_empty() { "data".into() } else { slug }

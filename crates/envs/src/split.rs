@@ -1,4 +1,4 @@
-//! Keeps held-out prompts out of training. Everything here depends on an item's prompt alone, so
+//! Keeps held-out prompts out of training. Everything here depends on an item's prompt and files alone, so
 //! its side stays the same as a file grows or is reordered, and copies fall on one side.
 
 use std::collections::HashSet;
@@ -28,6 +28,18 @@ impl PromptKey {
                 hash.update(" ");
             }
         }
+        Self::from_hash(hash)
+    }
+
+    /// Tasks with one prompt may differ in the files that they begin with.
+    pub fn with_files(self, files: &[(String, String)]) -> Self {
+        if files.is_empty() {
+            return self;
+        }
+        Self::from_hash(Sha256::new_with_prefix(serde_json::json!([self, files]).to_string()))
+    }
+
+    fn from_hash(hash: Sha256) -> Self {
         Self(hash.finalize()[..16].iter().fold(0, |key, &byte| key << 8 | u128::from(byte)))
     }
 
@@ -70,7 +82,7 @@ pub(crate) fn remove_overlap(training: &mut Vec<Item>, held_out: &[Item]) -> usi
 }
 
 fn key(item: &Item) -> PromptKey {
-    PromptKey::of(&item.prompt)
+    PromptKey::of(&item.prompt).with_files(&item.files)
 }
 
 #[cfg(test)]

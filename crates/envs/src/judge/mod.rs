@@ -6,10 +6,15 @@ mod rules;
 #[cfg(test)]
 mod tests;
 
-use clotho_core::{PolicyError, Trajectory, TurnId, Verdict};
+use clotho_core::{Message, PolicyError, Trajectory, TurnId, Verdict};
 
 pub use self::reviewer::{Reviewer, Rubric};
 pub use self::rules::Rules;
+
+/// A conversation as a judge sees it, in about `room` bytes.
+pub(crate) fn show(messages: &[Message], room: usize) -> String {
+    exhibit::exhibit(&exhibit::sampled(messages), room)
+}
 
 pub trait Judge {
     /// One ruling for each trajectory, in order.

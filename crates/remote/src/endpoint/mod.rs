@@ -14,7 +14,7 @@ use clotho_core::{
 use reqwest::blocking::Client;
 use reqwest::header::{CONTENT_TYPE, HeaderMap};
 use reqwest::{StatusCode, Url, redirect};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::Retry;
 use crate::dialect::{Choice, Dialect};
@@ -24,6 +24,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// A model on a processor may take minutes over a long prompt.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(600);
 
+#[derive(Clone)]
 pub struct Endpoint(Arc<Shared>);
 
 pub struct Settings {
@@ -36,6 +37,10 @@ pub struct Settings {
     /// Marks the requests, if they pass through `clotho serve`.
     pub tag: &'static str,
     pub concurrency: NonZero<usize>,
+    /// More fields for each request.
+    pub extra: Map<String, Value>,
+    /// For a reply. Unless it is given, ten minutes.
+    pub timeout: Option<Duration>,
     pub retry: Retry,
     pub interrupt: Interrupt,
 }
@@ -71,7 +76,7 @@ impl Endpoint {
             .user_agent(concat!("clotho/", env!("CARGO_PKG_VERSION")))
             .redirect(redirect::Policy::none())
             .connect_timeout(CONNECT_TIMEOUT)
-            .timeout(REPLY_TIMEOUT)
+            .timeout(settings.timeout.unwrap_or(REPLY_TIMEOUT))
             .build()
             .map_err(|error| format!("cannot set up HTTPS: {}", root_cause(&error)))?;
         Ok(Self(Arc::new(Shared { settings, url, client, is_reasoning: AtomicBool::new(false) })))
@@ -107,7 +112,7 @@ impl Policy for Endpoint {
     }
 
     fn fork(&self) -> Option<Box<dyn Policy + Send>> {
-        Some(Box::new(Self(Arc::clone(&self.0))))
+        Some(Box::new(self.clone()))
     }
 }
 
@@ -123,6 +128,9 @@ impl Shared {
         // Some servers refuse a seed, and a greedy reply needs none. Others take only 31 bits.
         if temperature > 0.0 {
             body["seed"] = json!(seed % (1 << 31));
+        }
+        for (key, value) in self.settings.extra.iter().chain(request.extra.into_iter().flatten()) {
+            body[key] = value.clone();
         }
         body
     }

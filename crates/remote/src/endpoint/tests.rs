@@ -9,6 +9,8 @@ const KEY: &str = "an-endpoint-key";
 
 fn settings(server: &Server) -> Settings {
     Settings {
+        extra: Default::default(),
+        timeout: None,
         base_url: format!("{}/v1/", server.url),
         model: "m".into(),
         key: Some(KEY.into()),

@@ -1,6 +1,7 @@
-//! The tasks of `terminal-test`. Each is done when one file has the right text.
+//! The tasks of `terminal-test` and of `tool-calling`.
 
 use clotho_core::Rng;
+use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 const NAMES: [&str; 24] = [
@@ -15,12 +16,50 @@ const WORDS: [&str; 32] = [
     "anchor",
 ];
 
-/// Rows of `prompt`, `files`, and the `path` that must end up holding the `answer`.
-pub(crate) fn rows(seed: u64, count: usize) -> Vec<Value> {
-    (0..count as u64).map(|nth| row(&mut Rng::at(&[seed, nth]))).collect()
+/// Each with what it does, its text and its number, and a request for it.
+const TOOLS: [[&str; 5]; 5] = [
+    ["order", "Order from the shop.", "item", "quantity", "Order NUMBER of the TEXT."],
+    ["set_timer", "Start a timer.", "label", "minutes", "Start a timer called TEXT, for NUMBER minutes."],
+    ["search_photos", "Find photos.", "topic", "limit", "Show me up to NUMBER photos tagged TEXT."],
+    ["book_table", "Book a restaurant.", "restaurant", "guests", "We are NUMBER, and want a table at TEXT."],
+    ["set_volume", "Set a speaker's volume.", "speaker", "level", "Turn the TEXT speaker to NUMBER."],
+];
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Family {
+    Terminal,
+    Calls,
 }
 
-fn row(rng: &mut Rng) -> Value {
+impl Family {
+    pub fn rows(self, seed: u64, count: u16) -> Vec<Value> {
+        let row = match self {
+            Self::Terminal => terminal,
+            Self::Calls => calls,
+        };
+        (0..count).map(|nth| row(&mut Rng::at(&[seed, nth.into()]))).collect()
+    }
+}
+
+/// A `prompt`, three `tools`, and the `calls` that it asks for.
+fn calls(rng: &mut Rng) -> Value {
+    let mut tools = TOOLS;
+    rng.shuffle(&mut tools);
+    let schemas = tools[..3].iter().map(|&[name, description, text, number, _]| {
+        let properties = json!({ text: { "type": "string" }, number: { "type": "integer" } });
+        let parameters = json!({ "type": "object", "properties": properties, "required": [text, number] });
+        json!({ "type": "function", "function": { "name": name, "description": description, "parameters": parameters } })
+    });
+    let [name, _, text, number, request] = tools[below(rng, 3)];
+    let (word, count) = (draw(rng, WORDS, 1)[0], 2 + below(rng, 30));
+    let prompt = request.replace("TEXT", word).replace("NUMBER", &count.to_string());
+    let call = json!({ "name": name, "arguments": { text: word, number: count } });
+    json!({ "prompt": prompt, "tools": Vec::from_iter(schemas), "calls": [call] })
+}
+
+/// A `prompt`, `files`, and the `path` that must end up holding the `answer`.
+fn terminal(rng: &mut Rng) -> Value {
     let names = draw(rng, NAMES, 2);
     let [from, to] = [0, 1].map(|nth| format!("{}.txt", names[nth]));
     let count = 3 + below(rng, 5);

@@ -1,0 +1,108 @@
+//! The environments that a name or a look around finds. No code of the user's is run for it.
+
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use regex::Regex;
+use serde::Serialize;
+
+use crate::described::{self, BUNDLED};
+
+const EXTENSIONS: [&str; 3] = ["yaml", "yml", "py"];
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Listed {
+    /// As `ENV` would name it.
+    pub name: String,
+    /// `bundled`, `yaml` or `python`.
+    pub kind: &'static str,
+    pub path: Option<PathBuf>,
+    pub description: String,
+}
+
+/// Where an environment's definition is.
+pub(crate) enum Definition {
+    Bundled(&'static str, &'static str),
+    Yaml(PathBuf),
+    Python(PathBuf),
+    /// Prompts and answers alone.
+    Quiz,
+}
+
+pub fn shelf(home: &Path) -> PathBuf {
+    home.join("environments")
+}
+
+impl Definition {
+    pub fn of(env: &str, home: &Path) -> Self {
+        let spelt = env.to_lowercase().replace('_', "-");
+        let alias = match spelt.as_str() {
+            "hermes-swe" => "swe",
+            other => other,
+        };
+        if let Some((name, yaml)) = BUNDLED.into_iter().find(|(name, _)| *name == alias) {
+            return Self::Bundled(name, yaml);
+        }
+        let is_name =
+            !env.contains('/') && !Path::new(env).exists() && crate::bundled::Bundled::named(env).is_none();
+        let shelved = EXTENSIONS.iter().map(|extension| shelf(home).join(format!("{env}.{extension}")));
+        let path = shelved.filter(|_| is_name).find(|path| path.is_file()).unwrap_or(env.into());
+        match path.extension().map(|it| it.to_string_lossy().to_lowercase()).as_deref() {
+            Some("yaml" | "yml") => Self::Yaml(path),
+            Some("py") => Self::Python(path),
+            _ => Self::Quiz,
+        }
+    }
+}
+
+pub fn is_bundled(name: &str) -> bool {
+    crate::bundled::Bundled::named(name).is_some()
+        || matches!(Definition::of(name, Path::new("")), Definition::Bundled(..))
+}
+
+/// The bundled ones, then those of the home, of `./environments` and of the working folder.
+pub fn list(home: &Path) -> Vec<Listed> {
+    let quizzes = [
+        ("tickets", "Copy one field out of a support ticket"),
+        ("gsm8k", "Solve grade-school maths problems"),
+    ];
+    let bundled = quizzes.map(|(name, about)| (name, about.to_owned())).into_iter();
+    let bundled = bundled.chain(BUNDLED.map(|(name, yaml)| (name, about_yaml(yaml).unwrap_or_default())));
+    let mut all = Vec::from_iter(bundled.map(|(name, description)| Listed {
+        name: name.into(),
+        kind: "bundled",
+        path: None,
+        description,
+    }));
+    for folder in [shelf(home), "environments".into(), ".".into()] {
+        let mut paths =
+            Vec::from_iter(std::fs::read_dir(&folder).into_iter().flatten().flatten().map(|it| it.path()));
+        paths.sort();
+        all.extend(paths.into_iter().filter_map(|path| found(path, folder == shelf(home))));
+    }
+    all
+}
+
+fn found(path: PathBuf, is_shelved: bool) -> Option<Listed> {
+    let extension = path.extension()?.to_str().filter(|it| EXTENSIONS.contains(it) && path.is_file())?;
+    let text = clotho_datasets::read_text(&path).ok()?;
+    let (kind, description) =
+        if extension == "py" { ("python", about_python(&text)?) } else { ("yaml", about_yaml(&text)?) };
+    let stem = path.file_stem()?.to_str().filter(|stem| is_shelved && !is_bundled(stem));
+    let name = stem.map_or(path.strip_prefix(".").unwrap_or(&path).display().to_string(), str::to_owned);
+    Some(Listed { name, kind, description, path: Some(path) })
+}
+
+fn about_yaml(yaml: &str) -> Option<String> {
+    let keys = described::parse(yaml).ok().filter(|keys| keys.contains_key("rewards"))?;
+    Some(keys.get("description").and_then(|it| it.as_str()).unwrap_or_default().into())
+}
+
+/// The first line of its first docstring.
+fn about_python(code: &str) -> Option<String> {
+    static REWARD: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?m)^\s+(async\s+)?def\s+compute_reward\b").expect("the pattern is valid")
+    });
+    let docstring = code.split(r#"""""#).nth(1).and_then(|text| text.trim().lines().next());
+    REWARD.is_match(code).then(|| docstring.unwrap_or_default().into())
+}
