@@ -53,6 +53,8 @@ pub(super) struct Exam {
 pub(super) struct Marks {
     pub rows: Vec<(String, Replies)>,
     pub unscored: usize,
+    /// Those where only the candidate's score failed, as if it had lost them outright.
+    pub doubts: Vec<[f64; 2]>,
 }
 
 /// Admits each task once, unless a model was trained on it, up to a limit.
@@ -221,14 +223,18 @@ impl App {
     pub(super) fn mark(&self, exam: &Exam, [before, after]: [&[Rollout]; 2]) -> Marks {
         let (mut marks, mut clamped) = (Marks::default(), 0);
         for (item, (before, after)) in exam.items().iter().zip(before.iter().zip(after)) {
-            let Some(scores) = earned(before).zip(earned(after)).map(<[f64; 2]>::from) else {
+            // On the store, the token limit is ours and not the task's, so it must not sink the live model.
+            let rival =
+                if exam.turn(item).is_some() { before.reward().map(f64::from) } else { earned(before) };
+            let Some(scores) = rival.zip(earned(after)).map(<[f64; 2]>::from) else {
+                marks.doubts.extend(rival.map(|score| [score.clamp(0.0, 1.0), 0.0]));
                 marks.unscored += 1;
                 continue;
             };
             clamped += scores.iter().filter(|score| !(0.0..=1.0).contains(*score)).count();
             let said = [before, after].map(|rollout| rollout.episode.work());
             let replies = self.replies(item, exam.turn(item), said, scores.map(|it| it.clamp(0.0, 1.0)));
-            marks.rows.push((PromptKey::of(&item.prompt).into(), replies));
+            marks.rows.push((PromptKey::of(&item.prompt).with_files(&item.files).into(), replies));
         }
         if clamped > 0 {
             self.warn(format!(
@@ -315,10 +321,11 @@ impl Door {
     }
 
     fn admits(&mut self, item: &Item) -> bool {
-        if !self.seen.insert(PromptKey::of(&item.prompt)) {
+        if !self.seen.insert(PromptKey::of(&item.prompt).with_files(&item.files)) {
             return false;
         }
-        let (is_known, is_full) = (self.trained.contains(&task_key(&item.prompt)), self.room == 0);
+        let (is_known, is_full) =
+            (self.trained.contains(&task_key(&item.prompt).with_files(&item.files)), self.room == 0);
         self.trained_on += usize::from(is_known);
         self.spare += usize::from(is_full && !is_known);
         self.room -= usize::from(!is_full && !is_known);

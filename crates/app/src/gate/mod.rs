@@ -76,7 +76,14 @@ impl App {
             let reason = "The live model or the candidate changed during the trial.".into();
             decision.refuse(Cause::Overtaken, reason, "Try again.");
         }
+        let served = self.live()?;
         let decision = registry.record(decision)?;
+        if served != previous && !decision.is_refusal() {
+            self.warn(format!(
+                "`live` has been {} so far. From now on its base is {base}, also after a rollback",
+                served.model()
+            ));
+        }
         let has_open_pairs = decision.evidence.as_ref().is_some_and(|evidence| evidence.waiting > 0);
         if !decision.is_refusal() || has_open_pairs && decision.cause != Some(Cause::Waiting) {
             self.existing_archive()?.map(|mut archive| archive.withdraw_blind()).transpose()?;

@@ -93,7 +93,7 @@ impl App {
                 Live { adapter: None, base_model: self.configured_base()?.unwrap_or(base_model) }
             }
         };
-        let reason = format!("`{}` is live again, in place of `{}`.", restored.model(), undone.model());
+        let reason = format!("`{}` is live, in place of `{}`.", restored.model(), undone.model());
         registry.record(Decision::new(Ruling::RolledBack, &undone, &restored, reason))
     }
 

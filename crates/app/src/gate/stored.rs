@@ -1,10 +1,11 @@
-//! The store's held-out prompts, as an environment. There is one for each task: the copies of a prompt
-//! and the steps of an agent are not independent evidence.
+//! The store's held-out prompts, as an environment. There is one for each task and conversation: the
+//! copies of a prompt, the steps of an agent and the exchanges of a chat are not independent evidence.
 
-use std::collections::{BTreeSet, HashMap};
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use clotho_chat::answer_text;
-use clotho_core::{BackendError, Message, Outcome, Role, Trajectory, TurnId, Verdict};
+use clotho_core::{BackendError, Message, Outcome, Role, Trajectory, TrajectoryId, TurnId, Verdict};
 use clotho_datasets::examples::{self, Labelled};
 use clotho_envs::{Environment, Episode, Grade, Item, RewardError, Rule, Workspace, closeness};
 
@@ -15,6 +16,9 @@ use crate::{App, Event, Filter, Result};
 pub(super) struct Prompt {
     pub item: Item,
     pub turn: TurnId,
+    /// Every turn of its task, any of which may have stood for it before.
+    pub kin: Vec<TurnId>,
+    trajectory: TrajectoryId,
     pub known: Known,
     /// The reply that was given at the time.
     pub recorded: Message,
@@ -57,18 +61,31 @@ impl App {
             models.extend(
                 rated.filter(|it| it.outcome.adapter.is_none()).flat_map(|it| it.outcome.model.clone()),
             );
-            for prompt in held_out(&trajectory) {
-                let rank = |it: &Prompt| (it.known, std::cmp::Reverse(it.turn));
+            for mut prompt in held_out(&trajectory) {
                 let key = task_key(&prompt.item.prompt);
-                if tasks.get(&key).is_none_or(|kept| rank(kept) < rank(&prompt)) {
-                    tasks.insert(key, prompt);
+                if let Some(mut other) = tasks.remove(&key) {
+                    if other.rank() < prompt.rank() {
+                        std::mem::swap(&mut other, &mut prompt);
+                    }
+                    prompt.kin.append(&mut other.kin);
                 }
+                tasks.insert(key, prompt);
             }
             Ok(())
         })?;
         let mut prompts = Vec::from_iter(tasks.into_values());
+        let mut seen = HashSet::new();
+        prompts.sort_by_key(Prompt::rank);
+        prompts.retain(|prompt| seen.insert(prompt.trajectory));
         prompts.sort_by_key(|prompt| prompt.turn);
         Ok(Stored { prompts, models })
+    }
+}
+
+impl Prompt {
+    /// The least stands for the others.
+    fn rank(&self) -> (Reverse<Known>, TurnId) {
+        (Reverse(self.known), self.turn)
     }
 }
 
@@ -92,6 +109,8 @@ fn held_out(trajectory: &Trajectory) -> impl Iterator<Item = Prompt> {
         Some(Prompt {
             item,
             turn: turn.id,
+            kin: vec![turn.id],
+            trajectory: trajectory.summary.id,
             known,
             recorded: turn.reply.clone(),
             outcome: turn.outcome.clone(),

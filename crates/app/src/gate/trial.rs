@@ -7,6 +7,7 @@ use serde_json::json;
 use super::exam::{Exam, Marks, Scorer};
 use super::settings::Rules;
 use super::stored::Prompt;
+use super::verdict::Supply;
 use super::{Cause, Contender, Decision, Evidence, Ruling, verdict};
 use crate::models::Located;
 use crate::{App, Result};
@@ -24,6 +25,8 @@ struct Hearing {
     marks: Marks,
     attempt: Attempt,
     waiting: usize,
+    /// Prompts too few to show any gain. They are not asked, so that the attempt costs nothing.
+    unasked: usize,
 }
 
 impl Trial<'_> {
@@ -32,13 +35,21 @@ impl Trial<'_> {
         // A guard that cannot be loaded is found before anything is sampled.
         let guards = rules.guards.iter().map(|env| app.exam_on(env, rules, &self.models()));
         let guards = guards.collect::<Result<Vec<_>>>()?;
-        let Hearing { exam, marks, attempt, waiting } = self.hear()?;
+        let Hearing { exam, marks, attempt, waiting, unasked } = self.hear()?;
         let evidence =
             Evidence { comparison: exam.compare(&marks, attempt.alpha()), attempt: attempt.0, waiting };
         let reason = verdict::gain(&candidate.live, &rival.live, &evidence.comparison);
         let mut decision = Decision::new(Ruling::Promoted, &rival.live, &candidate.live, reason);
-        if let Some(shortfall) = Shortfall::of(&marks.pairs(), attempt.alpha()) {
-            verdict::refuse(&mut decision, &evidence, shortfall, (exam.spare, rules.env.is_some()));
+        let (pairs, alpha) = (marks.pairs(), attempt.alpha());
+        if let Some(shortfall) = Shortfall::of(&pairs, alpha) {
+            let supply = Supply { unasked, spare: exam.spare, is_env: rules.env.is_some() };
+            verdict::refuse(&mut decision, &evidence, shortfall, supply);
+        } else if Shortfall::of(&[pairs, marks.doubts.clone()].concat(), alpha).is_some() {
+            verdict::refuse_for_doubts(&mut decision, marks.doubts.len());
+        } else if exam.scorer == Scorer::Corrections.name() && guards.is_empty() {
+            decision.next = Some(
+                "Prompts that the old model got right were not tried; --guard or --blind tries some.".into(),
+            );
         }
         for guard in &guards {
             if !decision.is_refusal() {
@@ -73,10 +84,20 @@ impl Trial<'_> {
                 }
             }
         };
-        self.charge(&exam)?;
+        if let Some(attempt) = self.hopeless(&exam)? {
+            return Ok(Hearing {
+                unasked: exam.items().len(),
+                exam,
+                marks: Marks::default(),
+                attempt,
+                waiting: 0,
+            });
+        }
+        // The share is taken before anything is seen, so that stopping a trial gains nothing.
+        self.app.registry()?.spend(&self.rival.digest, |budget| budget.charge(&self.terms(&exam)))?;
         let [before, after] = self.sit(&exam)?;
         let marks = app.mark(&exam, [&before, &after]);
-        Ok(Hearing { attempt: self.settle(&exam, &marks)?, exam, marks, waiting: 0 })
+        Ok(Hearing { attempt: self.settle(&exam, &marks)?, exam, marks, waiting: 0, unasked: 0 })
     }
 
     fn hear_choices(&self, prompts: &[Prompt]) -> Result<Hearing> {
@@ -86,9 +107,20 @@ impl Trial<'_> {
             let pairs = offered()?;
             let (marks, waiting) =
                 (self.count(prompts, &pairs), pairs.iter().filter(|it| it.choice.is_none()).count());
-            Ok(Hearing { attempt: self.settle(&exam, &marks)?, exam, marks, waiting })
+            Ok(Hearing { attempt: self.settle(&exam, &marks)?, exam, marks, waiting, unasked: 0 })
         };
-        let so_far = tally(self.next_round(prompts, &offered()?)?)?;
+        let (earlier, round) =
+            offered().and_then(|pairs| Ok((pairs.len(), self.next_round(prompts, &pairs)?)))?;
+        if let Some(attempt) = self.hopeless(&round)?.filter(|_| earlier == 0) {
+            return Ok(Hearing {
+                unasked: round.items().len(),
+                exam: round,
+                marks: Marks::default(),
+                attempt,
+                waiting: 0,
+            });
+        }
+        let so_far = tally(round)?;
         let interval = so_far.exam.compare(&so_far.marks, so_far.attempt.alpha()).tally;
         let is_open = interval.low <= 0.0 && interval.high >= 0.0;
         if so_far.waiting > 0 || !is_open || so_far.exam.items().is_empty() {
@@ -98,21 +130,19 @@ impl Trial<'_> {
         tally(so_far.exam)
     }
 
-    /// The share is taken before anything is seen, so that stopping a trial gains nothing.
-    fn charge(&self, exam: &Exam) -> Result<()> {
-        if !exam.items().is_empty() {
-            self.app.registry()?.spend(&self.rival.digest, |budget| budget.charge(&self.terms(exam)))?;
-        }
-        Ok(())
+    /// The attempt that this would be, if not even a win on every prompt could carry it.
+    fn hopeless(&self, exam: &Exam) -> Result<Option<Attempt>> {
+        let attempt = self
+            .app
+            .registry()?
+            .spend(&self.rival.digest, |budget| budget.clone().charge(&self.terms(exam)))?;
+        Ok(Shortfall::of(&vec![[0.0, 1.0]; exam.items().len()], attempt.alpha()).map(|_| attempt))
     }
 
-    /// An attempt with nothing to ask costs nothing.
     fn settle(&self, exam: &Exam, marks: &Marks) -> Result<Attempt> {
-        let (terms, is_idle) = (self.terms(exam), exam.items().is_empty() && marks.rows.is_empty());
-        self.app.registry()?.spend(&self.rival.digest, |budget| match is_idle {
-            true => budget.clone().charge(&terms),
-            false => budget.settle(&terms, marks.findings()),
-        })
+        self.app
+            .registry()?
+            .spend(&self.rival.digest, |budget| budget.settle(&self.terms(exam), marks.findings()))
     }
 
     fn terms(&self, exam: &Exam) -> String {

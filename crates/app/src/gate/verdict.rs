@@ -7,16 +7,24 @@ use clotho_train::gate::Shortfall;
 use super::{Cause, Comparison, Decision, Evidence, Live, fewest};
 use crate::task::count;
 
+/// Of held-out prompts.
+pub(super) struct Supply {
+    /// All that there were, if that was too few to begin with.
+    pub unasked: usize,
+    /// Those beyond `items`.
+    pub spare: usize,
+    pub is_env: bool,
+}
+
 pub(super) fn gain(candidate: &Live, rival: &Live, comparison: &Comparison) -> String {
     format!("`{}` beats `{}`: {comparison}.", candidate.model(), rival.model())
 }
 
-/// `spare` prompts were held out and not asked.
 pub(super) fn refuse(
     decision: &mut Decision,
     Evidence { comparison, waiting, .. }: &Evidence,
     Shortfall { at_best, at_this_rate }: Shortfall,
-    (spare, is_env): (usize, bool),
+    Supply { unasked, spare, is_env }: Supply,
 ) {
     let (candidate, rival) = (decision.candidate.model().to_owned(), decision.previous.model().to_owned());
     let (tally, again) =
@@ -32,12 +40,16 @@ pub(super) fn refuse(
         let reason = format!("`{candidate}` is no better than `{rival}`: {comparison}.");
         return decision.refuse(Cause::NoGain, reason, retrain);
     }
-    let needed = at_this_rate.unwrap_or(at_best);
+    let needed = at_this_rate.unwrap_or(at_best - unasked);
     decision.needed = Some(needed);
     let how = if at_this_rate.is_some() { "At this rate, about" } else { "At best," };
+    let found = match unasked {
+        0 => comparison.to_string(),
+        _ => format!("{comparison}, since there are only {unasked} to ask"),
+    };
     let reason = format!(
-        "There is too little evidence that `{candidate}` beats `{rival}`: {comparison}. {how} {} would show it.",
-        count(needed, if tally.n == 0 { "prompt" } else { "more prompt" })
+        "There is too little evidence that `{candidate}` beats `{rival}`: {found}. {how} {} would show it.",
+        count(needed, if tally.n + unasked == 0 { "prompt" } else { "more prompt" })
     );
     let next = if *waiting > 0 {
         format!(
@@ -56,6 +68,13 @@ pub(super) fn refuse(
         )
     };
     decision.refuse(if *waiting > 0 { Cause::Waiting } else { Cause::TooLittle }, reason, next);
+}
+
+pub(super) fn refuse_for_doubts(decision: &mut Decision, doubts: usize) {
+    let replies = if doubts == 1 { "1 reply".into() } else { format!("{doubts} replies") };
+    let reason =
+        format!("{} But {replies} of its own could not be scored, which could undo that.", decision.reason);
+    decision.refuse(Cause::TooLittle, reason, "Mend what made the scorer fail, and try again.");
 }
 
 pub(super) fn refuse_for_guard(decision: &mut Decision, guard: &Comparison, tolerance: f64) {

@@ -115,15 +115,13 @@ impl App {
     /// more with each turn, and withdrawn ones would live on. What was learned elsewhere is kept.
     fn foundation(&self, adapter: &str) -> Result<Option<String>> {
         let mut dir = self.adapter_folder(adapter)?;
-        let mut child = jiff::Timestamp::MAX;
-        // A parent that is younger than its child has only taken the name of the real one.
-        while let Some(origin) = Origin::read(&dir)?.filter(|it| it.env == STORE && it.created < child) {
-            match origin.parent {
-                None => return Ok(None),
-                Some(parent) if parent.is_dir() => (dir, child) = (parent, origin.created),
-                // What the parent knew survives only here.
-                Some(_) => break,
+        while let Some(origin) = Origin::read(&dir)?.filter(|it| it.env == STORE) {
+            let Some(parent) = origin.parent else { return Ok(None) };
+            // If the parent is gone, or a younger adapter has its name, what it knew survives only here.
+            if !parent.is_dir() || Origin::read(&parent)?.is_some_and(|it| it.created >= origin.created) {
+                break;
             }
+            dir = parent;
         }
         let name = dir.strip_prefix(self.home.adapters()).unwrap_or(Path::new(&dir));
         Ok(Some(name.display().to_string()))

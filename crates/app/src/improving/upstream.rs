@@ -17,7 +17,7 @@ impl App {
     pub(super) fn upstream(&self, petition: &Petition, decision: &Decision) -> Result<Option<Upstream>> {
         let model = if decision.is_refusal() { &petition.adapter } else { "live" };
         let switch = format!(
-            "Your agent's requests still go upstream. To switch it over, keep its base URL and set its model \
+            "Nothing has been rerouted. To switch your agent over, keep its base URL and set its model \
              to `clotho/{model}` (Hermes: `hermes config set model.default clotho/{model}`). Its old model's \
              name switches it back."
         );

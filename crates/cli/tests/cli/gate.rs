@@ -90,15 +90,39 @@ fn attempts_share_a_budget_and_added_evidence_is_free() {
     let desk = Desk::with_rivals();
     desk.write_tests("test.jsonl", 3, "yes");
     let few = desk.promote("yes").refused("too_little");
+    assert!(
+        few["needed"] == 5 && few["reason"].as_str().unwrap().contains("only 3 to ask. At best, 5 more"),
+        "{few}"
+    );
     assert_eq!(desk.promote("yes").refused("too_little")["repeated"], true);
-    assert_eq!(desk.promote("no").json["evidence"]["attempt"], 2);
-    let needed = few["needed"].as_u64().unwrap() as usize;
-    assert!(few["reason"].as_str().unwrap().contains(&format!("{needed} more prompts")));
 
-    desk.write_tests("test.jsonl", 3 + needed - 1, "yes");
-    desk.promote("yes").refused("too_little");
-    desk.write_tests("test.jsonl", 3 + needed, "yes");
-    assert_eq!(desk.promote("yes").ok()["evidence"]["attempt"], 1);
+    // Too few to succeed cost nothing, so this is the first attempt, and the next needs more prompts.
+    desk.write_tests("test.jsonl", 9, "yes");
+    assert_eq!(desk.promote("no").json["evidence"]["attempt"], 1);
+    assert_eq!(desk.promote("yes").refused("too_little")["needed"], 1);
+    let prompts = Vec::from_iter(prompts().take(40));
+    let write = |count: usize| {
+        let row = |(nth, it)| json!({ "prompt": format!("{it} one"), "answer": if nth < 5 { "red" } else { "yes" } });
+        desk.write_rows("test.jsonl", prompts[..count].iter().enumerate().map(row));
+    };
+    write(10);
+    assert_eq!(desk.promote("yes").refused("too_little")["evidence"]["attempt"], 2);
+    write(40);
+    assert_eq!(desk.promote("yes").ok()["evidence"]["attempt"], 2);
+}
+
+#[test]
+fn replies_that_break_the_scorer_cannot_carry_a_promotion() {
+    let desk = Desk::with_rivals();
+    let program =
+        r#"read it; case $it in *'"answer":"yes"'*) [ ${#it} -lt 400 ] && echo 1;; *) echo 0.5;; esac"#;
+    let long = prompts().take(18).map(|it| format!("{it}{}", " one".repeat(60)));
+    let items = Vec::from_iter(prompts().take(22).map(|it| format!("{it} one")).chain(long));
+    let env = json!({ "eval_items": items, "rewards": [{ "program": program }] });
+    desk.write("frail.yaml", &env.to_string());
+    desk.run("adapter promote no --force").ok();
+    let refused = desk.run("adapter promote yes --env frail.yaml --max-tokens 6").refused("too_little");
+    assert!(refused["reason"].as_str().unwrap().contains("of its own could not be scored"), "{refused}");
 }
 
 #[test]
@@ -107,11 +131,11 @@ fn copies_of_a_prompt_and_prompts_that_were_trained_on_are_no_evidence() {
     let copies = (0..30)
         .map(|nth| json!({ "prompt": format!("say{}one one one", " ".repeat(nth + 1)), "answer": "yes" }));
     desk.write_rows("test.jsonl", copies);
-    assert_eq!(desk.promote("yes").refused("too_little")["evidence"]["n"], 1);
+    assert_eq!(desk.promote("yes").refused("too_little")["needed"], 7);
 
     desk.write("test.jsonl", &rows("yes"));
     let evidence = desk.promote("yes --items 5").refused("too_little")["evidence"].take();
-    assert!(evidence["n"] == 5 && evidence["trained_on"].as_u64() > Some(80), "{evidence}");
+    assert!(evidence["trained_on"].as_u64() > Some(80), "{evidence}");
 }
 
 #[test]

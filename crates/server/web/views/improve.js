@@ -62,7 +62,8 @@ function progress({ job, plan }) {
         button("Show the plan", () => start(true)),
       ];
   const upstream = job?.result?.upstream;
-  const log = plan?.map(([name, text]) => `${name.padEnd(9)} ${text}`) ?? job?.log ?? [];
+  const planned = plan?.map(([name, text]) => `${name.padEnd(9)} ${text}`) ?? [];
+  const log = [...new Set([...planned, ...(job?.log ?? [])])];
   return [
     el("p", { class: "lede" }, "Train on your ratings, and go live only if held-out prompts show a gain."),
     el("div", { class: "buttons" }, ...actions),
