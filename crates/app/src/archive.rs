@@ -128,10 +128,9 @@ impl Archive {
     }
 
     pub(crate) fn offer_blind(&mut self, trial: &str, mut pairs: Vec<BlindPair>) -> Result<()> {
-        for reply in pairs.iter_mut().flat_map(|pair| &mut pair.replies) {
-            let mut alone = Transcript { entries: vec![reply.clone().into()], ..Transcript::default() };
-            self.redactor.transcript(&mut alone);
-            *reply = alone.entries.swap_remove(0).message;
+        for BlindPair { replies, .. } in &mut pairs {
+            let clean = self.redactor.messages(replies);
+            replies.clone_from_slice(&clean);
         }
         self.with(|store| store.offer_blind(trial, &pairs))
     }

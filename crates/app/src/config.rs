@@ -89,9 +89,10 @@ fn has_sections(top: &Changes) -> bool {
     SECTIONS.iter().any(|name| top.contains_key(*name))
 }
 
-fn read(file: &Path) -> Result<Changes> {
+pub(crate) fn read(file: &Path) -> Result<Changes> {
     let refuse = |why: String| AppError::Input(format!("{}: {why}", file.display()));
-    let text = crate::files::read_text(file).map_err(|error| refuse(format!("{error}; check the path")))?;
+    let text =
+        clotho_datasets::read_text(file).map_err(|error| refuse(format!("{error}; check the path")))?;
     let yaml =
         serde_saphyr::from_str(&text).map_err(|error| refuse(format!("this is not valid YAML: {error}")))?;
     mapping(yaml).ok_or_else(|| refuse("expected a line for each setting, such as `steps: 100`".into()))

@@ -138,7 +138,9 @@ impl Course {
     /// The tasks that it trains on.
     pub fn prompts(&self) -> Vec<PromptKey> {
         match self {
-            Self::Online(it) => it.task.training().iter().map(|item| task_key(&item.prompt)).collect(),
+            Self::Online(it) => {
+                it.task.training().iter().map(|item| task_key(&item.prompt).with_files(&item.files)).collect()
+            }
             Self::Offline(corpus) => corpus.prompts.clone(),
         }
     }

@@ -1,5 +1,6 @@
 //! `doctor`: what works on this machine, and what to do about the rest.
 
+use clotho_agent::sandbox::{Confinement, enforcement};
 use clotho_engine::KernelPath;
 use serde::Serialize;
 
@@ -39,6 +40,15 @@ impl Check {
     }
 }
 
+/// By running a command in one.
+fn check_sandbox() -> Check {
+    let found =
+        enforcement().and_then(|what| Confinement::default().check().map(|()| what).map_err(|error| error.0));
+    let is_absent = found.is_err();
+    Check::ok("sandbox", found.unwrap_or_else(|why| why))
+        .warn_if(is_absent, "environments with a terminal or files need a `wrapper`; see docs/sandbox.md")
+}
+
 impl App {
     pub fn doctor(&self) -> Vec<Check> {
         let settings = self.settings("", &Overrides::default());
@@ -58,6 +68,7 @@ impl App {
                 memory < QUICKSTART_GB,
                 "close other programs; even a small model trains in about 1 GB",
             ),
+            check_sandbox(),
             self.check_home(),
             self.check_store(),
             match settings {

@@ -1,26 +1,24 @@
 //! `eval`, and the scores on either side of a training run.
 
-use std::num::NonZero;
 use std::path::Path;
 
 use clotho_chat::hermes::write_call;
 use clotho_chat::{Chat, ChatPolicy};
 use clotho_core::{Backend, Policy};
-use clotho_envs::{Environment, Item, Limits, Loaded, Purpose, RewardName, Rollout, Rule};
+use clotho_envs::{Environment, Item, Limits, Purpose, RewardName, Rollout, Rule};
 use clotho_train::Score;
 use serde::Serialize;
 
 use crate::adapters::Origin;
 use crate::corpus::Corpus;
-use crate::models::{Located, Work};
+use crate::models::Located;
+use crate::player::Seat;
 use crate::settings::Settings;
 use crate::task::{Task, count};
 use crate::{App, AppError, Event, Overrides, Remote, Result};
 
 /// Replies that are kept to be shown.
 const EXAMPLES: usize = 3;
-/// Few enough for most providers' rate limits.
-const REMOTE_CONCURRENCY: NonZero<usize> = NonZero::new(16).expect("16 is not zero");
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Evaluation {
@@ -40,30 +38,20 @@ pub struct Example {
 }
 
 impl App {
-    pub fn evaluate(&self, env: &str, overrides: &Overrides) -> Result<Evaluation> {
+    /// With `remote`, of a model at that endpoint.
+    pub fn evaluate(&self, env: &str, remote: Option<&Remote>, overrides: &Overrides) -> Result<Evaluation> {
         let settings = self.settings(env, overrides)?;
         let items = self.load_items(env, &settings, Purpose::Evaluate)?;
-        let model = self.locate(&settings.model)?;
-        refuse_seen_items(env, &settings, &model)?;
-        let task = self.fit_items(items, &model, &settings, Purpose::Evaluate)?;
-        let work = Work { longest: task.longest, sequences: task.held_out().len(), trains: false };
-        let mut backend = self.open_backend(&model, &settings, work)?;
-        let (score, examples) = self.score(&mut backend, &model.chat, &task, &settings)?;
+        if remote.is_none() {
+            refuse_seen_items(env, &settings, &self.locate(&settings.model)?)?;
+        }
+        let seat =
+            Seat { remote, tag: "eval", purpose: Purpose::Evaluate, temperature: settings.eval_temperature };
+        let mut player = self.seat(items, &settings, seat)?;
+        let (mut policy, task, limits) = player.parts();
+        let (score, rollouts) = self.try_held_out(policy.as_mut(), task, limits, &settings)?;
         self.warn_if_cut_off(&score, &settings);
-        Ok(Evaluation { score, skipped: task.skipped, examples })
-    }
-
-    /// As [`App::evaluate`], with `--model` naming a model at that endpoint.
-    pub fn evaluate_remote(&self, env: &str, remote: &Remote, overrides: &Overrides) -> Result<Evaluation> {
-        let mut settings = self.settings(env, overrides)?;
-        let concurrency = *settings.concurrency.get_or_insert(REMOTE_CONCURRENCY);
-        let mut endpoint = self.endpoint(remote, "eval", concurrency)?;
-        let Loaded { env, skipped, .. } = self.load_items(env, &settings, Purpose::Evaluate)?.loaded;
-        self.report_skipped(&skipped, settings.strict)?;
-        let limits = settings.limits(settings.eval_temperature, usize::MAX);
-        let (score, rollouts) = self.try_held_out(&mut endpoint, env.as_ref(), limits, &settings)?;
-        self.warn_if_cut_off(&score, &settings);
-        Ok(Evaluation { score, skipped: skipped.len(), examples: examples(env.held_out(), &rollouts) })
+        Ok(Evaluation { score, skipped: task.skipped, examples: examples(task.held_out(), &rollouts) })
     }
 
     pub(crate) fn warn_if_cut_off(&self, Score { truncated, n, .. }: &Score, settings: &Settings) {

@@ -116,15 +116,6 @@ pub(crate) fn folders(dir: &Path) -> Result<Vec<String>> {
     Ok(names)
 }
 
-/// A small text file that a person wrote, in whichever encoding their editor chose.
-pub(crate) fn read_text(path: &Path) -> io::Result<String> {
-    let bytes = fs::read(path)?;
-    let fallback =
-        if str::from_utf8(&bytes).is_ok() { encoding_rs::UTF_8 } else { encoding_rs::WINDOWS_1252 };
-    // A byte-order mark outranks the fallback.
-    Ok(fallback.decode(&bytes).0.into_owned())
-}
-
 pub(crate) fn parent(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }

@@ -44,7 +44,7 @@ impl Home {
     pub fn keys(&self) -> HashMap<String, String> {
         let files =
             folder("HERMES_HOME", ".hermes").into_iter().chain([self.0.clone()]).map(|dir| dir.join(".env"));
-        let texts = Vec::from_iter(files.filter_map(|file| crate::files::read_text(&file).ok()));
+        let texts = Vec::from_iter(files.filter_map(|file| clotho_datasets::read_text(&file).ok()));
         texts.iter().flat_map(|text| dotenvy::from_read_iter(text.as_bytes())).flatten().collect()
     }
 }

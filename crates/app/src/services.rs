@@ -4,13 +4,16 @@ use std::cell::RefCell;
 use std::num::NonZero;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
-use clotho_core::Policy;
-use clotho_envs::{EnvError, JudgeChoice, RewardModel, Services};
+use clotho_core::{Interrupt, Policy};
+use clotho_envs::{EnvError, JudgeChoice, Purpose, RewardModel, Services};
 use clotho_remote::endpoint::{self, Endpoint};
 use clotho_remote::{Hub, Retry};
+use serde_json::{Map, Value};
 
 use crate::settings::Settings;
+use crate::task::Items;
 use crate::{App, AppError, Result};
 
 pub(crate) const DEFAULT_KEY: &str = "OPENAI_API_KEY";
@@ -20,21 +23,37 @@ pub(crate) struct Host<'a> {
     app: &'a App,
     settings: &'a Settings,
     /// Those that were asked for. The gate must not be judged by one that was trained against.
-    pub reward_models: RefCell<Vec<String>>,
+    reward_models: RefCell<Vec<String>>,
+    /// Under `env process` and `env evaluate`: the endpoint, or with none the local model.
+    server: Option<Option<&'a Remote>>,
 }
 
 /// A model behind an OpenAI-style API.
-#[derive(Clone, Debug)]
+#[derive(Clone, Default)]
 pub struct Remote {
     pub base_url: String,
     pub model: String,
     /// The variable that holds the key, if it is not the usual one.
     pub key_env: Option<String>,
+    /// The key itself, where Atropos's settings give it.
+    pub key: Option<String>,
+    pub timeout: Option<Duration>,
+    /// More fields for each request.
+    pub extra: Map<String, Value>,
 }
 
 impl<'a> Host<'a> {
     pub fn new(app: &'a App, settings: &'a Settings) -> Self {
-        Self { app, settings, reward_models: RefCell::default() }
+        Self { app, settings, reward_models: RefCell::default(), server: None }
+    }
+
+    pub fn serving(self, remote: Option<&'a Remote>) -> Self {
+        Self { server: Some(remote), ..self }
+    }
+
+    pub fn load(self, env: &str, purpose: Purpose) -> Result<Items> {
+        let loaded = clotho_envs::load(&self.settings.source(env), purpose, &self)?;
+        Ok(Items { loaded, reward_models: self.reward_models.into_inner() })
     }
 }
 
@@ -63,6 +82,21 @@ impl Services for Host<'_> {
     fn judge(&self, choice: &JudgeChoice) -> Result<Option<Box<dyn Policy + Send>>, EnvError> {
         self.app.judge_policy(choice, self.settings).map_err(passed_on)
     }
+
+    fn server(&self) -> Result<Option<Box<dyn Policy + Send>>, EnvError> {
+        let policy = match self.server {
+            None => return self.judge(&JudgeChoice::default()),
+            Some(None) => self.app.resident(&self.settings.model, self.settings, NonZero::<usize>::MIN),
+            Some(Some(remote)) => {
+                self.app.endpoint(remote, "environment", NonZero::<usize>::MIN).map(|it| Box::new(it) as _)
+            }
+        };
+        policy.map(Some).map_err(passed_on)
+    }
+
+    fn interrupt(&self) -> Interrupt {
+        self.app.interrupt.clone()
+    }
 }
 
 impl App {
@@ -74,7 +108,7 @@ impl App {
         concurrency: NonZero<usize>,
     ) -> Result<Endpoint> {
         let key_name = remote.key_env.as_deref().unwrap_or(DEFAULT_KEY);
-        let key = self.key(key_name).map(|key| key.trim().to_owned());
+        let key = remote.key.clone().or_else(|| self.key(key_name)).map(|key| key.trim().to_owned());
         if key.is_none() && remote.key_env.is_some() {
             // What was given is not repeated, since it may be the key itself.
             return Err(AppError::Input(
@@ -90,6 +124,8 @@ impl App {
             key_name: key_name.to_owned(),
             tag,
             concurrency,
+            extra: remote.extra.clone(),
+            timeout: remote.timeout,
             retry: Retry::default(),
             interrupt: self.interrupt.clone(),
         })

@@ -175,13 +175,7 @@ impl App {
             settings =
                 self.layered(config::apply(defaults, own, Some(Path::new(env)), check)?, overrides, check)?;
         }
-        match (settings.batch_size, settings.group_size) {
-            (Some(batch), group) if !batch.is_multiple_of(group) => Err(AppError::Input(format!(
-                "a batch of {batch} sequences does not divide into groups of {group}; try --batch-size {}",
-                batch.next_multiple_of(group)
-            ))),
-            _ => Ok(settings),
-        }
+        Ok(settings)
     }
 
     /// `steps` and `epochs` both say how long to train, so the stronger source of either wins.
@@ -197,6 +191,17 @@ impl App {
 }
 
 impl Settings {
+    /// For training on groups.
+    pub(crate) fn in_whole_groups(self) -> Result<Self> {
+        match (self.batch_size, self.group_size) {
+            (Some(batch), group) if !batch.is_multiple_of(group) => Err(AppError::Input(format!(
+                "a batch of {batch} sequences does not divide into groups of {group}; try --batch-size {}",
+                batch.next_multiple_of(group)
+            ))),
+            _ => Ok(self),
+        }
+    }
+
     pub(crate) fn with(self, changes: Map<String, Value>, file: Option<&Path>) -> Result<Self> {
         config::apply(self, changes, file, Self::check_for_groups)
     }

@@ -36,9 +36,7 @@ pub(crate) struct Items {
 
 impl App {
     pub(crate) fn load_items(&self, env: &str, settings: &Settings, purpose: Purpose) -> Result<Items> {
-        let host = Host::new(self, settings);
-        let loaded = clotho_envs::load(&settings.source(env), purpose, &host)?;
-        Ok(Items { loaded, reward_models: host.reward_models.into_inner() })
+        Host::new(self, settings).load(env, purpose)
     }
 
     /// An item that does not fit is skipped like a bad row: named and counted, never cut short.
@@ -144,6 +142,12 @@ pub(crate) fn count(n: usize, noun: &str) -> String {
 }
 
 impl Task {
+    /// For a model whose context we do not know.
+    pub fn whole(Items { loaded: Loaded { env, skipped, .. }, reward_models }: Items) -> Self {
+        let (training, held_out) = (env.training().to_vec(), env.held_out().to_vec());
+        Self { whole: env, training, held_out, longest: usize::MAX, skipped: skipped.len(), reward_models }
+    }
+
     pub fn retain_held_out(&mut self, keep: impl FnMut(&Item) -> bool) {
         self.held_out.retain(keep);
     }

@@ -36,12 +36,12 @@ pub(crate) struct Setup {
 
 impl App {
     pub fn train_grpo(&self, env: &str, overrides: &Overrides) -> Result<Trained> {
-        self.train(Plan::Grpo { env }, self.settings(env, overrides)?, overrides)
+        self.train(Plan::Grpo { env }, self.settings(env, overrides)?.in_whole_groups()?, overrides)
     }
 
     /// Without `env`, the prompts are those of the file that `data` names, or else the store's.
     pub fn train_ppo(&self, env: Option<&str>, overrides: &Overrides) -> Result<Trained> {
-        let mut settings = self.ppo_settings(env, overrides)?;
+        let mut settings = self.ppo_settings(env, overrides)?.in_whole_groups()?;
         let file = settings.data.take_if(|_| env.is_none()).map(|file| file.display().to_string());
         self.train(Plan::Ppo { env: env.or(file.as_deref()), until: None }, settings, overrides)
     }

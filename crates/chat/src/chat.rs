@@ -117,7 +117,12 @@ impl Chat {
         self.codec.vocab_size()
     }
 
-    fn render(&self, conversation: &Conversation, start: &str, quoted_start: &str) -> Result<Prompt, ChatError> {
+    fn render(
+        &self,
+        conversation: &Conversation,
+        start: &str,
+        quoted_start: &str,
+    ) -> Result<Prompt, ChatError> {
         let plain = conversation.inputs();
         let quoted = self.codec.quote(&plain);
         let text = self.template.render_inputs(&quoted, conversation)?;

@@ -70,7 +70,11 @@ impl Native {
         let at = rest.find(KEY).and_then(|key| rest[..key].rfind(['{', '<']))?;
         let (after_name, before_result) = rest.split_at(at);
         Some(Self {
-            format: if format == CallFormat::Glm47 && !after_name.is_empty() { CallFormat::Glm45 } else { format },
+            format: if format == CallFormat::Glm47 && !after_name.is_empty() {
+                CallFormat::Glm45
+            } else {
+                format
+            },
             before_name: before_name.into(),
             after_name: after_name.trim_end_matches(' ').into(),
             before_result: before_result.into(),
@@ -128,7 +132,9 @@ fn adapt(format: CallFormat, messages: &[Message]) -> Vec<Message> {
         }
         // Llama's template takes one call to a turn.
         if format == CallFormat::Llama3Json && message.tool_calls.len() > 1 {
-            let write = |call: ToolCall| hermes::write_json(&json!({ "name": call.name, "parameters": call.arguments }));
+            let write = |call: ToolCall| {
+                hermes::write_json(&json!({ "name": call.name, "parameters": call.arguments }))
+            };
             let calls = Vec::from_iter(message.tool_calls.drain(..).map(write)).join("; ");
             message.content = format!("{}\n{calls}", message.content).trim_start().to_owned();
         }
@@ -142,7 +148,9 @@ fn id_in(format: CallFormat, ToolCall { id, name, .. }: &ToolCall, earlier: usiz
             format!("call{:05}", earlier + 1)
         }
         // Its template writes the id and not the name.
-        CallFormat::KimiK2 if !id.starts_with(&format!("functions.{name}:")) => format!("functions.{name}:{earlier}"),
+        CallFormat::KimiK2 if !id.starts_with(&format!("functions.{name}:")) => {
+            format!("functions.{name}:{earlier}")
+        }
         _ => id.clone(),
     }
 }

@@ -61,7 +61,11 @@ impl Chat {
     }
 
     /// The tokens of `text`, and then of the reply's calls.
-    fn with_calls(&self, text: &str, Message { tool_calls, .. }: &Message) -> Result<Vec<TokenId>, ChatError> {
+    fn with_calls(
+        &self,
+        text: &str,
+        Message { tool_calls, .. }: &Message,
+    ) -> Result<Vec<TokenId>, ChatError> {
         let calls = match self.tool_style.native() {
             _ if tool_calls.is_empty() => String::new(),
             Some(native) => {

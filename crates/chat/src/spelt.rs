@@ -9,31 +9,34 @@ use crate::hermes::{self, CLOSE, OPEN};
 
 /// The conversation in plain messages, with the instructions in one of the role `instructor`. `None` if
 /// it has nothing to do with tools.
-pub(crate) fn spell_out(instructor: Role, Conversation { messages, tools, .. }: &Conversation) -> Option<Vec<Message>> {
-        let uses_tools = |message: &Message| message.role == Role::Tool || !message.tool_calls.is_empty();
-        if messages.is_empty() || (tools.is_empty() && !messages.iter().any(uses_tools)) {
-            return None;
-        }
-        let mut plain = Vec::<Message>::new();
-        for message in messages.iter().map(spell) {
-            match plain.last_mut() {
-                // Many templates insist that the user and the assistant take turns.
-                Some(last) if (last.role, message.role) == (Role::User, Role::User) => {
-                    last.content = format!("{}\n{}", last.content, message.content);
-                }
-                _ => plain.push(message),
-            }
-        }
-        if !tools.is_empty() {
-            let (first, instructions) = (&mut plain[0], instructions(tools));
-            match (instructor, first.role) {
-                (_, Role::System) => first.content = format!("{}\n\n{instructions}", first.content),
-                (Role::User, Role::User) => first.content = format!("{instructions}\n\n{}", first.content),
-                _ => plain.insert(0, Message::new(instructor, instructions)),
-            }
-        }
-        Some(plain)
+pub(crate) fn spell_out(
+    instructor: Role,
+    Conversation { messages, tools, .. }: &Conversation,
+) -> Option<Vec<Message>> {
+    let uses_tools = |message: &Message| message.role == Role::Tool || !message.tool_calls.is_empty();
+    if messages.is_empty() || (tools.is_empty() && !messages.iter().any(uses_tools)) {
+        return None;
     }
+    let mut plain = Vec::<Message>::new();
+    for message in messages.iter().map(spell) {
+        match plain.last_mut() {
+            // Many templates insist that the user and the assistant take turns.
+            Some(last) if (last.role, message.role) == (Role::User, Role::User) => {
+                last.content = format!("{}\n{}", last.content, message.content);
+            }
+            _ => plain.push(message),
+        }
+    }
+    if !tools.is_empty() {
+        let (first, instructions) = (&mut plain[0], instructions(tools));
+        match (instructor, first.role) {
+            (_, Role::System) => first.content = format!("{}\n\n{instructions}", first.content),
+            (Role::User, Role::User) => first.content = format!("{instructions}\n\n{}", first.content),
+            _ => plain.insert(0, Message::new(instructor, instructions)),
+        }
+    }
+    Some(plain)
+}
 
 fn instructions(tools: &[Value]) -> String {
     let schemas = Vec::from_iter(tools.iter().map(|tool| tool.get("function").unwrap_or(tool).to_string()));

@@ -6,8 +6,9 @@ use std::ops::Not;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
-use clotho_app::{Overrides, RewardName};
-use serde::Serialize;
+use clotho_app::{Overrides, Remote, RewardName};
+use serde::{Serialize, Serializer};
+use serde_json::Value;
 
 /// Turns what an agent did, and what people thought of it, into a better model.
 #[derive(Parser)]
@@ -89,14 +90,9 @@ pub struct Eval {
     /// Sample at this temperature [default: 0, greedy]
     #[arg(long = "temperature", value_name = "T", value_parser = finite)]
     eval_temperature: Option<f64>,
-    /// An OpenAI-style endpoint, at which --model names a model
-    #[arg(long, value_name = "URL", requires = "model")]
+    #[command(flatten)]
     #[serde(skip)]
-    pub base_url: Option<String>,
-    /// The variable that holds its key [default: OPENAI_API_KEY]
-    #[arg(long, value_name = "NAME", requires = "base_url")]
-    #[serde(skip)]
-    pub key_env: Option<String>,
+    pub endpoint: Endpoint,
     #[command(flatten)]
     #[serde(flatten)]
     rollouts: Rollouts,
@@ -105,9 +101,30 @@ pub struct Eval {
     machine: Machine,
 }
 
+#[derive(Args)]
+pub struct Endpoint {
+    /// An OpenAI-style endpoint, at which --model names a model
+    #[arg(long, value_name = "URL", requires = "model")]
+    base_url: Option<String>,
+    /// The variable that holds its key [default: OPENAI_API_KEY]
+    #[arg(long, value_name = "NAME", requires = "base_url")]
+    key_env: Option<String>,
+}
+
+impl Endpoint {
+    pub fn remote(&self, task: &Task) -> Option<Remote> {
+        let (base_url, model) = self.base_url.clone().zip(task.model.clone())?;
+        Some(Remote { base_url, model, key_env: self.key_env.clone(), ..Remote::default() })
+    }
+}
+
 // For whatever runs an environment.
 #[derive(Args, Serialize)]
 pub struct Rollouts {
+    /// As --env.KEY VALUE: changes the environment's config
+    #[arg(long = "env.", value_name = "KEY=VALUE", value_parser = dotted)]
+    #[serde(rename = "env", serialize_with = "as_mapping", skip_serializing_if = "Vec::is_empty")]
+    changes: Vec<(String, Value)>,
     /// The interpreter of a Python environment [default: python3]
     #[arg(long, value_name = "PATH", value_parser = utf8_path)]
     python: Option<PathBuf>,
@@ -175,13 +192,44 @@ pub fn flags(args: &impl Serialize) -> Overrides {
     Overrides { config: None, flags: serde_json::json!(args).as_object().cloned().unwrap_or_default() }
 }
 
-/// Lets `--group_size` stand for `--group-size`.
-pub fn normalise(words: impl Iterator<Item = OsString>) -> Vec<OsString> {
+/// Lets `--group_size` stand for `--group-size`. `--env.x 1` becomes `--env.=x=1`, which clap can take.
+pub fn normalise(mut words: impl Iterator<Item = OsString>) -> Vec<OsString> {
     let respell = |word: &str| {
         let (flag, value) = word.split_at(word.find('=').unwrap_or(word.len()));
         flag.starts_with("--").then(|| OsString::from(flag.replace('_', "-") + value))
     };
-    words.map(|word| word.to_str().and_then(respell).unwrap_or(word)).collect()
+    let mut normal = Vec::new();
+    while let Some(word) = words.next() {
+        let split = |group: &'static str| Some((group, word.to_str()?.strip_prefix(group)?));
+        normal.push(match split("--env.").or(split("--openai.")).filter(|(_, key)| !key.is_empty()) {
+            Some((group, rest)) if rest.contains('=') => format!("{group}={rest}").into(),
+            Some((group, key)) => {
+                let value = words.next().map(|value| format!("={}", value.to_string_lossy()));
+                format!("{group}={key}{}", value.unwrap_or_default()).into()
+            }
+            None => word.to_str().and_then(respell).unwrap_or(word),
+        });
+    }
+    normal
+}
+
+/// The value is JSON, or one of Python's three constants, or else text.
+pub fn dotted(text: &str) -> Result<(String, Value), &'static str> {
+    let (key, value) =
+        text.split_once('=').filter(|(_, value)| !value.starts_with("--")).ok_or("it needs a value")?;
+    let key = key.replace('-', "_");
+    let is_text = ["_name", "_key", "_prompt", "_split", "_field"].iter().any(|ending| key.ends_with(ending));
+    let value = match value {
+        "None" => Value::Null,
+        _ if is_text => value.into(),
+        "True" | "False" => (value == "True").into(),
+        _ => value.parse().unwrap_or_else(|_| value.into()),
+    };
+    Ok((key, value))
+}
+
+fn as_mapping<S: Serializer>(pairs: &[(String, Value)], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(pairs.iter().map(|(key, value)| (key, value)))
 }
 
 pub fn finite(text: &str) -> Result<f64, &'static str> {

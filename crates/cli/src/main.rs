@@ -23,7 +23,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use clap::Parser;
-use clotho_app::{App, AppError, Finding, Interrupt, Remote};
+use clotho_app::{App, AppError, Finding, Interrupt};
 use console::style;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -42,6 +42,7 @@ struct Output {
 }
 
 fn main() -> ExitCode {
+    clotho_app::supervise_if_asked();
     let words = args::normalise(std::env::args_os());
     let wants_json = words.iter().any(|word| word == "--json");
     let output = match Cli::try_parse_from(words) {
@@ -84,16 +85,8 @@ fn run(Cli { command, json }: Cli, app: &Arc<App>) -> Result<Output, AppError> {
         Command::Improve(command) => command.run(app)?,
         Command::Env(command) => command.run(app)?,
         Command::Eval(args) => {
-            let overrides = args::overrides(&args, &args.task);
-            let evaluation = match args.base_url.zip(args.task.model) {
-                Some((base_url, model)) => app.evaluate_remote(
-                    &args.env,
-                    &Remote { base_url, model, key_env: args.key_env },
-                    &overrides,
-                ),
-                None => app.evaluate(&args.env, &overrides),
-            };
-            output(&evaluation?, report::evaluation)
+            let (remote, overrides) = (args.endpoint.remote(&args.task), args::overrides(&args, &args.task));
+            output(&app.evaluate(&args.env, remote.as_ref(), &overrides)?, report::evaluation)
         }
         Command::Run(RunCommand::List) => output(app.runs()?.as_slice(), report::runs),
         Command::Run(RunCommand::Status(run)) => {

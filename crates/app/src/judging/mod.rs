@@ -62,8 +62,12 @@ impl App {
             sitting.hold(&mut Reviewer { policy, rubric, max_tokens, max_bytes, fits })
         };
         if let Some(base_url) = &settings.base_url {
-            let remote =
-                Remote { base_url: base_url.clone(), model: model.into(), key_env: settings.key_env.clone() };
+            let remote = Remote {
+                base_url: base_url.clone(),
+                model: model.into(),
+                key_env: settings.key_env.clone(),
+                ..Remote::default()
+            };
             return review(&mut self.endpoint(&remote, OWN_TAG, settings.concurrency)?, &|_| true);
         }
         let model = self.locate(model)?;

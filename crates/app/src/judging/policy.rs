@@ -39,14 +39,27 @@ impl App {
             self.warn(format!("`{model}` is judging its own work, and may learn to please itself"));
         }
         if let Some(base_url) = base_url {
-            let endpoint = self.endpoint(&Remote { base_url, model, key_env }, OWN_TAG, concurrency)?;
+            let endpoint = self.endpoint(
+                &Remote { base_url, model, key_env, ..Remote::default() },
+                OWN_TAG,
+                concurrency,
+            )?;
             return Ok(Some(Box::new(endpoint)));
         }
-        let model = self.locate(&model)?;
+        self.resident(&model, machine, concurrency).map(Some)
+    }
+
+    pub(crate) fn resident(
+        &self,
+        model: &str,
+        machine: &Settings,
+        concurrency: NonZero<usize>,
+    ) -> Result<Box<dyn Policy + Send>> {
+        let model = self.locate(model)?;
         let longest = model.config.context.min(LONGEST_LOCAL);
         let work = Work { longest, sequences: concurrency.get(), trains: false };
         let backend = self.open_backend(&model, machine, work)?;
-        Ok(Some(Box::new(Resident { chat: model.chat, backend, longest })))
+        Ok(Box::new(Resident { chat: model.chat, backend, longest }))
     }
 }
 

@@ -6,7 +6,7 @@ use std::path::Path;
 use clotho_envs::judge::Rubric;
 use serde::{Deserialize, Serialize};
 
-use crate::{AppError, Result, files};
+use crate::{AppError, Result};
 
 #[derive(Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -57,7 +57,7 @@ impl Settings {
         let is_word = !given.contains(char::is_whitespace) && given.is_ascii();
         let is_named = is_word && given.trim_end_matches('.').contains(['/', '.']);
         let text = if path.is_file() || is_typed || is_named {
-            files::read_text(path).map_err(|error| {
+            clotho_datasets::read_text(path).map_err(|error| {
                 AppError::Input(format!(
                     "cannot read the rubric {given}: {error}; check the path, or give its text"
                 ))

@@ -1,1 +1,150 @@
-//! `env process` and `env evaluate`.
+//! `env process` and `env evaluate`, with the flags and the files of Atropos.
+
+mod evaluating;
+mod groups;
+mod job;
+mod page;
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use clotho_core::Rng;
+use clotho_envs::{Attempt, Environment, Purpose, Rollout, roll_out};
+use clotho_train::{check_scored, failing_if_cut_off};
+use serde::Serialize;
+
+pub use self::evaluating::Evaluated;
+use self::groups::Scribe;
+pub use self::job::Request;
+use crate::files::parent;
+use crate::player::Seat;
+use crate::task::count;
+use crate::{App, AppError, Event, Result};
+
+#[derive(Debug, Default, Serialize)]
+pub struct Processed {
+    pub path: PathBuf,
+    pub html: PathBuf,
+    pub groups: usize,
+    pub rollouts: usize,
+    /// The mean, of the rollouts that were written.
+    pub reward: Option<f64>,
+    /// Rollouts that could not be scored, and groups left out because their scores were all the same.
+    pub unscored: usize,
+    pub equal_groups: usize,
+    pub retokenized: usize,
+    pub skipped: usize,
+}
+
+impl App {
+    /// Each group is written as soon as it is scored, so that a failure or Ctrl-C keeps what was paid for.
+    pub fn process(&self, request: &Request) -> Result<Processed> {
+        let (job, purpose) =
+            (self.job(request, Purpose::Train { evaluate: false })?, Purpose::Train { evaluate: false });
+        let scribe = Scribe::open(self, &job)?;
+        let seat = Seat {
+            remote: job.remote.as_ref(),
+            tag: "process",
+            purpose,
+            temperature: job.settings.temperature,
+        };
+        let mut player = self.seat(self.job_items(&job, purpose)?, &job.settings, seat)?;
+        let (mut policy, task, limits) = player.parts();
+        let (size, steps) = (job.config.group_size.get(), job.config.total_steps.get());
+        let wanted = job
+            .config
+            .data_path_to_save_groups
+            .clone()
+            .unwrap_or(format!("data/{}.jsonl", task.name()).into());
+
+        let (mut done, mut files) = (Processed { skipped: task.skipped, ..Processed::default() }, None);
+        let (mut total, at_once) = (0.0, limits.concurrency.div_ceil(size));
+        for first in (0..steps).step_by(at_once) {
+            self.tell(Event::Counting { label: "Groups", done: first, total: Some(steps) });
+            let attempts =
+                Vec::from_iter((first * size..steps.min(first + at_once) * size).map(|nth| Attempt {
+                    item: &task.training()[nth / size % task.training().len()],
+                    seed: Rng::at(&[job.settings.seed, nth as u64]).next_u64(),
+                }));
+            let mut write = || {
+                let rollouts = roll_out(policy.as_mut(), task, &attempts, limits)?;
+                for group in rollouts.chunks(size) {
+                    let scored =
+                        Vec::from_iter(group.iter().filter_map(|it| Some((it, failing_if_cut_off(it)?))));
+                    self.note_failure(group, done.unscored);
+                    done.unscored += size - scored.len();
+                    let are_equal = scored.windows(2).all(|pair| pair[0].1 == pair[1].1);
+                    if scored.is_empty() || are_equal && job.config.ensure_scores_are_not_same {
+                        done.equal_groups += usize::from(!scored.is_empty());
+                        continue;
+                    }
+                    let line = scribe.group(&scored)?;
+                    let [lines, html] = match &mut files {
+                        Some(files) => files,
+                        none => none.insert(create(&wanted, &mut done)?),
+                    };
+                    lines
+                        .write_all(format!("{}\n", line.json).as_bytes())
+                        .map_err(AppError::io(&done.path))?;
+                    html.write_all(page::group(done.groups + 1, &line.shown).as_bytes())
+                        .map_err(AppError::io(&done.html))?;
+                    total += scored.iter().map(|(_, score)| f64::from(*score)).sum::<f64>();
+                    (done.groups, done.rollouts) = (done.groups + 1, done.rollouts + scored.len());
+                    done.retokenized += usize::from(line.is_retokenized);
+                }
+                Ok(check_scored(&rollouts, job.settings.max_unscored)?)
+            };
+            write().inspect_err(|_: &AppError| {
+                if done.groups > 0 {
+                    self.warn(format!(
+                        "{} has the {} made so far",
+                        done.path.display(),
+                        count(done.groups, "group")
+                    ));
+                }
+            })?;
+        }
+        if done.groups == 0 {
+            return Err(AppError::Failed(format!(
+                "nothing was written: {} had equal scores, and {} could not be scored. Try \
+                 --env.ensure_scores_are_not_same false, or `clotho env check`",
+                count(done.equal_groups, "group"),
+                count(done.unscored, "rollout"),
+            )));
+        }
+        Ok(Processed { reward: Some(total / done.rollouts as f64), ..done })
+    }
+
+    fn note_failure(&self, group: &[Rollout], earlier: usize) {
+        if let Some(failure) = group.iter().find_map(|it| it.grade.as_ref().err()).filter(|_| earlier == 0) {
+            self.warn(format!("a rollout is left out of its group: {failure}"));
+        }
+    }
+}
+
+/// The file of groups and its page. A name that is taken gets `_1`, `_2` and so on.
+fn create(wanted: &Path, done: &mut Processed) -> Result<[File; 2]> {
+    fs::create_dir_all(parent(wanted)).map_err(AppError::io(wanted))?;
+    let (stem, extension) = (wanted.file_stem().unwrap_or_default().to_string_lossy(), wanted.extension());
+    let extension = extension.map(|it| format!(".{}", it.to_string_lossy())).unwrap_or_default();
+    let private = |path: &Path| {
+        std::os::unix::fs::OpenOptionsExt::mode(File::options().write(true).create_new(true), 0o600)
+            .open(path)
+    };
+    let mut nth = 0;
+    loop {
+        let stem = if nth == 0 { stem.to_string() } else { format!("{stem}_{nth}") };
+        let page = if extension == ".html" { ".page.html" } else { ".html" };
+        [done.path, done.html] =
+            [&extension, page].map(|ending| wanted.with_file_name(format!("{stem}{ending}")));
+        let open = || -> io::Result<_> {
+            let files = [private(&done.path)?, private(&done.html)?];
+            (&files[1]).write_all(page::HEAD.as_bytes()).map(|()| files)
+        };
+        if !done.path.exists() && !done.html.exists() {
+            return open().map_err(AppError::io(&done.path));
+        }
+        nth += 1;
+    }
+}

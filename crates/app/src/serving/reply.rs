@@ -71,7 +71,11 @@ pub(super) struct Reply {
 impl Reply {
     pub fn new(chat: &Chat, order: &Order, prompt: &Prompt) -> Self {
         let form = match &order.input {
-            Input::Dialogue(dialogue) => Form::Turn { most_calls: dialogue.most_calls(), format: chat.call_format(), tools: Tools::new(&dialogue.tools) },
+            Input::Dialogue(dialogue) => Form::Turn {
+                most_calls: dialogue.most_calls(),
+                format: chat.call_format(),
+                tools: Tools::new(&dialogue.tools),
+            },
             Input::Raw(_) => Form::Raw,
         };
         let continues = matches!(form, Form::Raw) || !prompt.opening.is_empty();

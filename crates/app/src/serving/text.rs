@@ -226,8 +226,9 @@ mod tests {
 
     #[test]
     fn there_are_no_more_calls_than_were_allowed() {
-        let reply =
-            |most_calls| joined(pieces(&turn(most_calls, CallFormat::Hermes), &[], &[CALL, CALL], StopReason::Stop));
+        let reply = |most_calls| {
+            joined(pieces(&turn(most_calls, CallFormat::Hermes), &[], &[CALL, CALL], StopReason::Stop))
+        };
         assert_eq!((reply(0).content, reply(0).finish), (CALL.repeat(2), Some(Finish::Stop)));
         let one = pieces(&turn(1, CallFormat::Hermes), &[], &[CALL, "and more"], StopReason::Length);
         assert_eq!((one.len(), one[0].calls.len(), &one[0].finish), (1, 1, &Some(Finish::ToolCalls)));

@@ -52,7 +52,9 @@ fn word(word: &str) -> Option<Value> {
         "None" => Some(Value::Null),
         "True" => Some(true.into()),
         "False" => Some(false.into()),
-        _ if word.contains('.') => word.parse().ok().and_then(serde_json::Number::from_f64).map(Value::Number),
+        _ if word.contains('.') => {
+            word.parse().ok().and_then(serde_json::Number::from_f64).map(Value::Number)
+        }
         _ => word.strip_prefix('+').unwrap_or(word).parse().ok().map(Value::Number),
     }
 }
@@ -90,8 +92,10 @@ mod tests {
 
     #[test]
     fn literals_are_read_as_python_reads_them() {
-        let text = r#"{'a': [True, None, (1,), (2), ()], 3: "it's\n\x41\u00e9\d", 'b': (.5, -1e-07, +2, 3.,),}"#;
-        let expected = json!({ "a": [true, null, [1], 2, []], "3": "it's\nAé\\d", "b": [0.5, -1e-7, 2, 3.0] });
+        let text =
+            r#"{'a': [True, None, (1,), (2), ()], 3: "it's\n\x41\u00e9\d", 'b': (.5, -1e-07, +2, 3.,),}"#;
+        let expected =
+            json!({ "a": [true, null, [1], 2, []], "3": "it's\nAé\\d", "b": [0.5, -1e-7, 2, 3.0] });
         assert_eq!(read(text), Some(expected));
         for text in ["", "007", "1.2.3", "nan", "[1 2]", "{1}", "'open", "True story", &"[".repeat(9999)] {
             assert_eq!(read(text), None, "{text}");

@@ -55,7 +55,7 @@ impl<'a> Types<'a> {
     fn gather(&mut self, schema: &'a Value, root: &'a Value, depth: usize) {
         let list = |key| schema.get(key).and_then(Value::as_array).into_iter().flatten();
         self.0.extend(list("type").chain([&schema["type"]]).filter_map(Value::as_str));
-        self.0.extend(list("enum").chain(schema.get("const")).map(type_of));
+        self.0.extend(list("enum").chain(schema.get("const")).map(|value| -> &str { type_of(value) }));
         let referred = schema["$ref"].as_str().and_then(|path| root.pointer(path.strip_prefix('#')?));
         if let Some(depth) = depth.checked_sub(1) {
             for part in ["anyOf", "oneOf", "allOf"].into_iter().flat_map(list).chain(referred) {

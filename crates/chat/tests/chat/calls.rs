@@ -13,24 +13,72 @@ struct Spelling(CallFormat, [&'static str; 4]);
 
 const SPELLINGS: [Spelling; 13] = [
     Spelling(Hermes, ["", r#"<tool_call>{"name":"NAME","arguments":JSON}</tool_call>"#, "\n", ""]),
-    Spelling(Longcat, ["", r#"<longcat_tool_call>{"name":"NAME","arguments":JSON}</longcat_tool_call>"#, "", ""]),
-    Spelling(Qwen3Coder, ["", "<tool_call>\n<function=NAME>\n«<parameter=KEY>\nVALUE\n</parameter>\n»</function>\n</tool_call>", "\n", ""]),
+    Spelling(
+        Longcat,
+        ["", r#"<longcat_tool_call>{"name":"NAME","arguments":JSON}</longcat_tool_call>"#, "", ""],
+    ),
+    Spelling(
+        Qwen3Coder,
+        [
+            "",
+            "<tool_call>\n<function=NAME>\n«<parameter=KEY>\nVALUE\n</parameter>\n»</function>\n</tool_call>",
+            "\n",
+            "",
+        ],
+    ),
     Spelling(Mistral, ["[TOOL_CALLS] [", r#"{"name":"NAME","arguments":JSON}"#, ", ", "]"]),
     Spelling(Mistral, ["", "[TOOL_CALLS]NAMEJSON", "", ""]),
     Spelling(Mistral, ["", "[TOOL_CALLS]NAME[CALL_ID]a1b2c3d4e[ARGS]JSON", "", ""]),
     Spelling(Llama3Json, ["<|python_tag|>", r#"{"name":"NAME","parameters":JSON}"#, "; ", ""]),
     Spelling(Llama3Json, ["", r#"{"name": "NAME", "arguments": JSON}"#, "\n", ""]),
-    Spelling(DeepseekV3, ["<｜tool▁calls▁begin｜>", "<｜tool▁call▁begin｜>function<｜tool▁sep｜>NAME\n```json\nJSON\n```<｜tool▁call▁end｜>", "\n", "<｜tool▁calls▁end｜>"]),
-    Spelling(DeepseekV31, ["<｜tool▁calls▁begin｜>", "<｜tool▁call▁begin｜>NAME<｜tool▁sep｜>JSON<｜tool▁call▁end｜>", "", "<｜tool▁calls▁end｜>"]),
-    Spelling(Glm45, ["", "<tool_call>NAME\n«<arg_key>KEY</arg_key>\n<arg_value>VALUE</arg_value>\n»</tool_call>", "\n", ""]),
-    Spelling(Glm47, ["", "<tool_call>NAME«<arg_key>KEY</arg_key><arg_value>VALUE</arg_value>»</tool_call>", "", ""]),
-    Spelling(KimiK2, ["<|tool_calls_section_begin|>", "<|tool_call_begin|>functions.NAME:0<|tool_call_argument_begin|>JSON<|tool_call_end|>", "", "<|tool_calls_section_end|>"]),
+    Spelling(
+        DeepseekV3,
+        [
+            "<｜tool▁calls▁begin｜>",
+            "<｜tool▁call▁begin｜>function<｜tool▁sep｜>NAME\n```json\nJSON\n```<｜tool▁call▁end｜>",
+            "\n",
+            "<｜tool▁calls▁end｜>",
+        ],
+    ),
+    Spelling(
+        DeepseekV31,
+        [
+            "<｜tool▁calls▁begin｜>",
+            "<｜tool▁call▁begin｜>NAME<｜tool▁sep｜>JSON<｜tool▁call▁end｜>",
+            "",
+            "<｜tool▁calls▁end｜>",
+        ],
+    ),
+    Spelling(
+        Glm45,
+        [
+            "",
+            "<tool_call>NAME\n«<arg_key>KEY</arg_key>\n<arg_value>VALUE</arg_value>\n»</tool_call>",
+            "\n",
+            "",
+        ],
+    ),
+    Spelling(
+        Glm47,
+        ["", "<tool_call>NAME«<arg_key>KEY</arg_key><arg_value>VALUE</arg_value>»</tool_call>", "", ""],
+    ),
+    Spelling(
+        KimiK2,
+        [
+            "<|tool_calls_section_begin|>",
+            "<|tool_call_begin|>functions.NAME:0<|tool_call_argument_begin|>JSON<|tool_call_end|>",
+            "",
+            "<|tool_calls_section_end|>",
+        ],
+    ),
 ];
 
 impl Spelling {
     fn one(&self, (name, arguments): &Call) -> String {
         let call = self.1[1].replace("NAME", name);
-        let Some((head, (each, tail))) = call.split_once('«').and_then(|(a, b)| Some((a, b.split_once('»')?))) else {
+        let Some((head, (each, tail))) =
+            call.split_once('«').and_then(|(a, b)| Some((a, b.split_once('»')?)))
+        else {
             return call.replace("JSON", &arguments.to_string());
         };
         let argument = |(key, value): (&String, &Value)| {
@@ -60,7 +108,8 @@ fn tool(properties: Value) -> Option<Tools> {
 
 /// Text that is thick with whole markers and parts of them, apart from those in `without`.
 fn text(without: &'static [&str]) -> impl Strategy<Value = String> {
-    let spelt = SPELLINGS.iter().flat_map(|it| it.1).flat_map(|part| part.split_inclusive(['>', ']', ':', '\n']));
+    let spelt =
+        SPELLINGS.iter().flat_map(|it| it.1).flat_map(|part| part.split_inclusive(['>', ']', ':', '\n']));
     let pieces = spelt.chain(["\"", "'", "\\", "{", "}", "[", "1", "true", " ", "é", ",", "<", "{}"]);
     let pieces = pieces.filter(|piece| !without.iter().any(|tag| piece.contains(tag)));
     let pieces = Vec::from_iter(pieces.map(|piece| piece.replace(['«', '»'], "").replace("JSON", "{}")));
@@ -69,8 +118,13 @@ fn text(without: &'static [&str]) -> impl Strategy<Value = String> {
 
 /// `s` is text, and `j` anything else.
 fn arguments() -> impl Strategy<Value = Value> {
-    let leaf = prop_oneof![Just(Value::Null), any::<bool>().prop_map(Value::from), (-1e9..1e9).prop_map(Value::from)];
-    let other = prop_oneof![leaf, (text(&[]), any::<i64>()).prop_map(|(text, n)| json!([n, { &text: text }]))];
+    let leaf = prop_oneof![
+        Just(Value::Null),
+        any::<bool>().prop_map(Value::from),
+        (-1e9..1e9).prop_map(Value::from)
+    ];
+    let other =
+        prop_oneof![leaf, (text(&[]), any::<i64>()).prop_map(|(text, n)| json!([n, { &text: text }]))];
     let bare = text(&["<parameter=", "<arg_key>", "</parameter>", "</arg_value>"]);
     (prop::option::of(bare), prop::option::of(other)).prop_map(|(s, j)| {
         let fields = [("s", s.map(Value::from)), ("j", j)].into_iter();
@@ -108,11 +162,23 @@ fn one_malformed_call_is_reported_and_leaves_its_neighbours() {
     let [first, broken, last] = ["first", "broken", "last"].map(|name| call(name, json!({ "a": "x y" })));
     for spelling in &SPELLINGS {
         let whole = spelling.one(&broken);
-        let slips = [("y\"", "y"), ("\"a\"", "a"), ("y\"}", "y\""), ("</parameter>", ""), ("</arg_value>", ""), ("</arg_key>", "")];
+        let slips = [
+            ("y\"", "y"),
+            ("\"a\"", "a"),
+            ("y\"}", "y\""),
+            ("</parameter>", ""),
+            ("</arg_value>", ""),
+            ("</arg_key>", ""),
+        ];
         for (right, wrong) in slips.into_iter().filter(|(right, _)| whole.contains(right)) {
-            let reply = spelling.join([spelling.one(&first), whole.replace(right, wrong), spelling.one(&last)]);
+            let reply =
+                spelling.join([spelling.one(&first), whole.replace(right, wrong), spelling.one(&last)]);
             let parsed = parse(spelling.0, &reply, None);
-            assert_eq!((calls(&parsed), parsed.malformed.len()), (vec![first.clone(), last.clone()], 1), "{reply}");
+            assert_eq!(
+                (calls(&parsed), parsed.malformed.len()),
+                (vec![first.clone(), last.clone()], 1),
+                "{reply}"
+            );
             assert!(parsed.text.contains("broken"), "{reply}");
         }
     }
@@ -146,7 +212,11 @@ fn a_tag_value_follows_its_schema_and_is_otherwise_json_a_python_literal_or_text
     for (schema, written, read) in [
         (json!({ "type": "string" }), "1", json!("1")),
         (json!({ "type": "string" }), "\"quoted\"", json!("\"quoted\"")),
-        (json!({ "type": "string" }), "  a</parameter>b</arg_value>c\n", json!("  a</parameter>b</arg_value>c\n")),
+        (
+            json!({ "type": "string" }),
+            "  a</parameter>b</arg_value>c\n",
+            json!("  a</parameter>b</arg_value>c\n"),
+        ),
         (json!({ "$ref": "#/$defs/Zip" }), "1", json!("1")),
         (optional.clone(), "1", json!("1")),
         (optional, "None", json!(null)),

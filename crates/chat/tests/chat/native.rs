@@ -15,8 +15,10 @@ const QWEN3_CODER: &str = "<tool_call>\n<function={{ f.name }}>\n{% for k, v in 
     <parameter={{ k }}>\n{{ v }}\n</parameter>\n{% endfor %}</function>\n</tool_call>";
 const GLM45: &str = "<tool_call>{{ f.name }}\n{% for k, v in f.arguments | items %}\
     <arg_key>{{ k }}</arg_key>\n<arg_value>{{ v }}</arg_value>\n{% endfor %}</tool_call>";
-const KIMI: &str = "<|tool_call_begin|>{{ c.id }}<|tool_call_argument_begin|>{{ f.arguments | tojson }}<|tool_call_end|>";
-const DEEPSEEK: &str = "<｜tool▁call▁begin｜>{{ f.name }}<｜tool▁sep｜>{{ f.arguments | tojson }}<｜tool▁call▁end｜>";
+const KIMI: &str =
+    "<|tool_call_begin|>{{ c.id }}<|tool_call_argument_begin|>{{ f.arguments | tojson }}<|tool_call_end|>";
+const DEEPSEEK: &str =
+    "<｜tool▁call▁begin｜>{{ f.name }}<｜tool▁sep｜>{{ f.arguments | tojson }}<｜tool▁call▁end｜>";
 
 fn template(call: &str) -> String {
     "{{ tools }}{% for m in messages %}<|turn|>{{ m.role }}\n{{ m.tool_call_id }}{{ m.content }}\
@@ -37,7 +39,9 @@ fn model(template: &str) -> Model {
 
 fn tools() -> [Value; 1] {
     let properties = json!({ "zip": { "type": "string" }, "n": { "type": "integer" } });
-    [json!({ "type": "function", "function": { "name": "post", "parameters": { "properties": properties } } })]
+    [
+        json!({ "type": "function", "function": { "name": "post", "parameters": { "properties": properties } } }),
+    ]
 }
 
 fn calling(zips: &[&str]) -> Message {
@@ -101,7 +105,10 @@ fn a_marker_is_a_control_token_only_where_the_template_writes_it() {
 #[test]
 fn a_history_from_another_model_is_put_in_terms_that_the_template_takes() {
     let seen = |call, reply: Message| {
-        let result = Message { tool_call_id: Some(reply.tool_calls[0].id.clone()), ..Message::new(Role::Tool, "=sent") };
+        let result = Message {
+            tool_call_id: Some(reply.tool_calls[0].id.clone()),
+            ..Message::new(Role::Tool, "=sent")
+        };
         let (chat, messages) = (model(&template(call)).load().unwrap(), [reply, result]);
         chat.decode(&chat.prompt(&messages).unwrap()).unwrap()
     };

@@ -3,8 +3,10 @@
 #![allow(clippy::unwrap_used, reason = "the helpers of tests may panic as the tests do")]
 
 mod adapters;
+#[cfg(target_os = "linux")]
 mod agents;
 mod bad_input;
+#[cfg(target_os = "linux")]
 mod environments;
 mod exporting;
 mod gate;
@@ -15,12 +17,18 @@ mod judging;
 mod local;
 mod offline;
 mod page;
+#[cfg(target_os = "linux")]
 mod processing;
 mod proxy;
+#[cfg(target_os = "linux")]
 mod python;
 mod resuming;
 mod rlhf;
+#[cfg(target_os = "linux")]
+mod sandbox;
 mod secrets;
+#[cfg(target_os = "linux")]
+mod tools;
 mod training;
 mod trajectories;
 

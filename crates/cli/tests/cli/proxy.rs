@@ -7,7 +7,7 @@ mod recording;
 mod relaying;
 mod served;
 mod starting;
-mod upstream;
+pub mod upstream;
 
 use std::time::{Duration, Instant};
 

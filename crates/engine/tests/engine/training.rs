@@ -1,5 +1,5 @@
-use std::ops::RangeInclusive;
 use std::fs;
+use std::ops::RangeInclusive;
 
 use clotho_core::{Adam, Backend, BackendError, Critic, Datum, LossOutput, Weights};
 use clotho_engine::{Adapter, Budget, KernelPath, Local};

@@ -180,7 +180,8 @@ fn the_queue_is_bounded_and_a_client_that_hangs_up_leaves_it() {
 #[test]
 fn a_template_with_a_format_of_its_own_is_served_in_it() {
     let desk = Desk::new();
-    let call = "<tool_call>\n<function=add>\n<parameter=a>1</parameter>\n<parameter=b>2</parameter></function>";
+    let call =
+        "<tool_call>\n<function=add>\n<parameter=a>1</parameter>\n<parameter=b>2</parameter></function>";
     write_reciter(&desk.path("model"), &format!("Adding. {call} </tool_call>")).unwrap();
     let template = "{{ tools }} {% for m in messages %}{{ m.content }}{% for c in m.tool_calls or [] %}\
         <tool_call> <function={{ c.function.name }}> {% for k, v in c.function.arguments | items %}\
@@ -198,7 +199,8 @@ fn a_template_with_a_format_of_its_own_is_served_in_it() {
     assert_eq!(parts(&chunks, 0, "/delta/tool_calls/0/function"), [function]);
 
     let choice = json!({ "type": "function", "function": { "name": "add" } });
-    let mut forced = chat(&served, json!({ "tools": tools, "tool_choice": choice })).ok()["choices"][0].take();
+    let mut forced =
+        chat(&served, json!({ "tools": tools, "tool_choice": choice })).ok()["choices"][0].take();
     assert_eq!(forced["message"].take()["tool_calls"][0]["function"], message["tool_calls"][0]["function"]);
     assert_eq!(forced["finish_reason"], "tool_calls");
 }

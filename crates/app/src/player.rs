@@ -1,0 +1,67 @@
+//! A model, local or behind an endpoint, with an environment's items cut down to those that it can take.
+
+use std::num::NonZero;
+
+use clotho_chat::{Chat, ChatPolicy};
+use clotho_core::Policy;
+use clotho_engine::Local;
+use clotho_envs::{Environment, Limits, Purpose};
+use clotho_remote::endpoint::Endpoint;
+
+use crate::models::Work;
+use crate::settings::Settings;
+use crate::task::{Items, Task};
+use crate::{App, Remote, Result};
+
+/// Few enough for most providers' rate limits.
+const REMOTE_CONCURRENCY: NonZero<usize> = NonZero::new(16).expect("16 is not zero");
+
+pub(crate) struct Seat<'a> {
+    /// Without one, `model` in the settings is a local one.
+    pub remote: Option<&'a Remote>,
+    pub tag: &'static str,
+    pub purpose: Purpose,
+    pub temperature: f64,
+}
+
+pub(crate) struct Player {
+    model: Model,
+    task: Task,
+    limits: Limits,
+}
+
+enum Model {
+    Local(Box<(Chat, Local)>),
+    Remote(Endpoint),
+}
+
+impl App {
+    pub(crate) fn seat(&self, items: Items, settings: &Settings, seat: Seat<'_>) -> Result<Player> {
+        let Seat { remote, tag, purpose, temperature } = seat;
+        if let Some(remote) = remote {
+            let concurrency = settings.concurrency.unwrap_or(REMOTE_CONCURRENCY);
+            let model = Model::Remote(self.endpoint(remote, tag, concurrency)?);
+            self.report_skipped(&items.loaded.skipped, settings.strict)?;
+            let limits =
+                Limits { concurrency: concurrency.get(), ..settings.limits(temperature, usize::MAX) };
+            return Ok(Player { model, task: Task::whole(items), limits });
+        }
+        let located = self.locate(&settings.model)?;
+        let task = self.fit_items(items, &located, settings, purpose)?;
+        let limits = settings.limits(temperature, task.longest);
+        let sequences = if purpose.trains() { limits.concurrency.min(64) } else { task.held_out().len() };
+        let backend =
+            self.open_backend(&located, settings, Work { longest: task.longest, sequences, trains: false })?;
+        Ok(Player { model: Model::Local(Box::new((located.chat, backend))), task, limits })
+    }
+}
+
+impl Player {
+    pub fn parts(&mut self) -> (Box<dyn Policy + '_>, &Task, Limits) {
+        let policy: Box<dyn Policy> = match &mut self.model {
+            Model::Local(local) => Box::new(ChatPolicy::new(&local.0, &mut local.1)),
+            Model::Remote(endpoint) => Box::new(endpoint.clone()),
+        };
+        (policy, &self.task, self.limits)
+    }
+}
