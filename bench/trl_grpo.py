@@ -42,6 +42,9 @@ WORKLOADS = {
     "learn": Workload(field="prompt", prompts=4, group=8, tokens=24, steps=30),
 }
 
+# Without instructions for bf16, torch emulates it many times more slowly, which would flatter us.
+FASTER_DTYPE = "bfloat16" if torch.cpu._is_avx512_bf16_supported() else "float32"
+
 
 def load(file: Path, field: str) -> list[Json]:
     with file.open(encoding="utf-8") as lines:
@@ -140,7 +143,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("workload", choices=WORKLOADS)
     parser.add_argument("--model", default=MODEL)
-    parser.add_argument("--dtype", default="bfloat16", choices=["bfloat16", "float32"])
+    parser.add_argument("--dtype", default=FASTER_DTYPE, choices=["bfloat16", "float32"])
     parser.add_argument("--micro-batch", type=int, default=8, choices=[1, 2, 4, 8, 16, 32])
     parser.add_argument("--steps", type=int)
     parser.add_argument("--lr", type=float, default=3e-4)

@@ -14,7 +14,7 @@ from peft import LoraConfig
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from common import MODEL, TICKETS, Json
-from trl_grpo import StepClock, exact_match, load
+from trl_grpo import FASTER_DTYPE, StepClock, exact_match, load
 
 METHODS = {
     "sft": (trl.SFTTrainer, trl.SFTConfig, 2e-4),
@@ -34,7 +34,7 @@ def train(args: argparse.Namespace, scratch: str) -> Json:
     rows = [conversation(json.loads(line)) for line in args.data.read_text().splitlines()]
     tokenizer, clock = AutoTokenizer.from_pretrained(MODEL), StepClock()
     trainer = trainer_class(
-        model=AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.bfloat16),
+        model=AutoModelForCausalLM.from_pretrained(MODEL, dtype=getattr(torch, FASTER_DTYPE)),
         processing_class=tokenizer,
         train_dataset=Dataset.from_list(rows),
         peft_config=LoraConfig(r=32, lora_alpha=32, target_modules="all-linear"),
@@ -42,7 +42,7 @@ def train(args: argparse.Namespace, scratch: str) -> Json:
         args=config_class(
             output_dir=scratch,
             use_cpu=True,
-            bf16=True,
+            bf16=FASTER_DTYPE == "bfloat16",
             gradient_checkpointing=False,
             per_device_train_batch_size=16,
             num_train_epochs=1,

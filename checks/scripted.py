@@ -69,6 +69,8 @@ def pieces(text: str) -> list[str]:
 class Scripted(ThreadingHTTPServer):
     """Answers with the replies given to `say`, in order, and then with whatever `otherwise` returns."""
 
+    request_queue_size = 512
+
     def __init__(self) -> None:
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"

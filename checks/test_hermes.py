@@ -161,6 +161,7 @@ def test_importing_while_hermes_waits_for_each_reply_leaves_one_trajectory(
     assert (trajectory["branches"], trajectory["tail"], trajectory["faults"]) == ([], [], [])
 
 
+@pytest.mark.long
 def test_a_rated_session_is_trained_on(session: Session, tmp_path: Path) -> None:
     clotho = Clotho(Path(shutil.copytree(session.clotho.home, tmp_path / "home")))
     (trajectory,) = clotho.run("list")

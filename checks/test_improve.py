@@ -7,11 +7,14 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from playwright.sync_api import expect
 
 from binary import Clotho, Served
 from browser import DESKTOP, PHONE, chromium
 from common import BUILD, ROOT, TICKETS, Json
+
+pytestmark = pytest.mark.long
 
 
 def test_the_readme_example_reaches_80_percent_and_rolls_back() -> None:
