@@ -19,7 +19,7 @@ from common import Json
 from sample_work import ANSWERS, BACKUP, MODEL, OTHERS, QUESTION, record, record_all, record_pair
 from scripted import Call, Reply, Scripted, running
 
-VIEWS = ("inbox", "trajectories", "compare", "judges", "runs", "chat")
+VIEWS = ("inbox", "trajectories", "compare", "judges", "runs", "evals", "chat")
 
 
 @pytest.fixture(scope="module")
@@ -329,6 +329,26 @@ def test_a_run_is_charted_as_it_goes_and_its_adapter_chats(
     page.keyboard.press("Enter")
     expect(page.get_by_role("button", name="Good")).to_be_visible(timeout=300_000)
     assert [it["model"] for it in clotho.run("list")] == ["clotho/brief"]
+
+
+def test_a_comparison_shows_where_two_models_part_ways(
+    page: Page, clotho: Clotho, upstream: Scripted, tmp_path: Path
+) -> None:
+    def agent(request: Json) -> Reply:
+        command = "echo ab" if request["model"] == "able" else "echo '<b>no</b>'"
+        turns = [Reply(calls=(Call("terminal", {"command": it}),)) for it in ("ls", f"{command} > out.txt")]
+        return [*turns, Reply("Done.")][sum(it["role"] == "assistant" for it in request["messages"])]
+
+    upstream.otherwise = agent
+    task = tmp_path / "task.yaml"
+    task.write_text("eval_items: [Write ab]\nenabled_toolsets: [terminal]\nrewards: [{file: out.txt, exact: ab}]")
+    clotho.run("eval", task, "--model", "able", "--model", "unable", "--base-url", upstream.url)
+    page.goto("/#/evals")
+    page.locator(".rows a").click()
+    expect(page.locator(".standings td:nth-child(2)")).to_contain_text(["100%", "0%"])
+    page.get_by_text("Write ab").click()
+    expect(page.locator(".inside > .step").first).to_contain_text('terminal({"command":"ls"})')
+    expect(page.locator(".side .parts")).to_contain_text(["echo ab", "echo '<b>no</b>'"])
 
 
 def test_a_judge_is_hidden_in_the_inbox_and_measured_after(

@@ -12,7 +12,7 @@ use serde::Serialize;
 use crate::adapters::Origin;
 use crate::corpus::Corpus;
 use crate::models::Located;
-use crate::player::Seat;
+use crate::player::{Player, Seat};
 use crate::settings::Settings;
 use crate::task::{Task, count};
 use crate::{App, AppError, Event, Overrides, Remote, Result};
@@ -41,17 +41,25 @@ impl App {
     /// With `remote`, of a model at that endpoint.
     pub fn evaluate(&self, env: &str, remote: Option<&Remote>, overrides: &Overrides) -> Result<Evaluation> {
         let settings = self.settings(env, overrides)?;
-        let items = self.load_items(env, &settings, Purpose::Evaluate)?;
-        if remote.is_none() {
-            refuse_seen_items(env, &settings, &self.locate(&settings.model)?)?;
-        }
-        let seat =
-            Seat { remote, tag: "eval", purpose: Purpose::Evaluate, temperature: settings.eval_temperature };
-        let mut player = self.seat(items, &settings, seat)?;
+        let mut player = self.seat_to_evaluate(env, remote, &settings)?;
         let (mut policy, task, limits) = player.parts();
         let (score, rollouts) = self.try_held_out(policy.as_mut(), task, limits, &settings)?;
         self.warn_if_cut_off(&score, &settings);
         Ok(Evaluation { score, skipped: task.skipped, examples: examples(task.held_out(), &rollouts) })
+    }
+
+    pub(crate) fn seat_to_evaluate(
+        &self,
+        env: &str,
+        remote: Option<&Remote>,
+        settings: &Settings,
+    ) -> Result<Player> {
+        let (purpose, temperature) = (Purpose::Evaluate, settings.eval_temperature);
+        let items = self.load_items(env, settings, purpose)?;
+        if remote.is_none() {
+            refuse_seen_items(env, settings, &self.locate(&settings.model)?)?;
+        }
+        self.seat(items, settings, Seat { remote, tag: "eval", purpose, temperature })
     }
 
     pub(crate) fn warn_if_cut_off(&self, Score { truncated, n, .. }: &Score, settings: &Settings) {

@@ -27,6 +27,10 @@ impl Home {
         self.0.join("adapters")
     }
 
+    pub fn evals(&self) -> PathBuf {
+        self.0.join("evals")
+    }
+
     pub fn gate(&self) -> PathBuf {
         self.0.join("gate")
     }

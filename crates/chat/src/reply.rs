@@ -1,7 +1,8 @@
 //! A reply as the tokens that follow a prompt, in both directions.
 
 use clotho_core::{
-    BackendError, CallFormat, Message, PolicyError, Reply, Sample, StopReason, TokenId, Trace, split_thinking,
+    BackendError, CallFormat, Message, PolicyError, Reply, Sample, StopReason, TokenId, Trace, Usage,
+    split_thinking,
 };
 
 use crate::hermes::write_call;
@@ -13,8 +14,15 @@ impl Chat {
         let mut said: Vec<_> = sample.tokens.iter().map(|token| token.id).collect();
         said.pop_if(|last| sample.stop == StopReason::Stop && self.stop_tokens().contains(last));
         let said = self.decode(&said).map_err(|error| BackendError::Failed(error.into()))?;
+        let (prompt_tokens, completion_tokens) = (prompt.tokens.len() as u64, sample.tokens.len() as u64);
+        let usage = Some(Usage { prompt_tokens, completion_tokens, ..Usage::default() });
         let trace = Some(Trace { prompt: prompt.tokens, sampled: sample.tokens });
-        Ok(Reply { trace, format: self.call_format(), ..Reply::new(prompt.opening + &said, sample.stop) })
+        Ok(Reply {
+            trace,
+            usage,
+            format: self.call_format(),
+            ..Reply::new(prompt.opening + &said, sample.stop)
+        })
     }
 
     /// What the model would have to draw after `prompt`, which was prepared from `asked`, to give this

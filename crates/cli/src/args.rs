@@ -5,8 +5,9 @@ use std::ffi::OsString;
 use std::ops::Not;
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand};
-use clotho_app::{Overrides, Remote, RewardName};
+use clap::{ArgAction, Args, Parser, Subcommand};
+use clotho_app::comparing::Entrant;
+use clotho_app::{AppError, Overrides, Remote, RewardName};
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 
@@ -38,9 +39,7 @@ pub enum Command {
     /// Train a LoRA adapter
     #[command(subcommand)]
     Train(crate::train::TrainCommand),
-    /// Score a model on held-out items
-    #[command(after_help = "Example:\n  clotho eval tickets --model my-adapter")]
-    Eval(Box<Eval>),
+    Eval(Box<crate::eval::Eval>),
     Improve(Box<crate::improve::Improve>),
     /// List, scaffold, check and run environments
     #[command(subcommand, after_help = "Example:\n  clotho env new my-task")]
@@ -78,43 +77,39 @@ pub struct RunId {
     pub id: Option<String>,
 }
 
-#[derive(Args, Serialize)]
-#[command(allow_negative_numbers = true)]
-pub struct Eval {
-    /// A name from `clotho env list`, a YAML or Python file, or a file or hub dataset of prompts and answers
-    #[serde(skip)]
-    pub env: String,
-    #[command(flatten)]
-    #[serde(flatten)]
-    pub task: Task,
-    /// Sample at this temperature [default: 0, greedy]
-    #[arg(long = "temperature", value_name = "T", value_parser = finite)]
-    eval_temperature: Option<f64>,
-    #[command(flatten)]
-    #[serde(skip)]
-    pub endpoint: Endpoint,
-    #[command(flatten)]
-    #[serde(flatten)]
-    rollouts: Rollouts,
-    #[command(flatten)]
-    #[serde(flatten)]
-    machine: Machine,
-}
-
+// Only `eval` lets these, and --model, be repeated.
 #[derive(Args)]
 pub struct Endpoint {
     /// An OpenAI-style endpoint, at which --model names a model
-    #[arg(long, value_name = "URL", requires = "model")]
-    base_url: Option<String>,
+    #[arg(long, value_name = "URL", requires = "model", action = ArgAction::Set)]
+    base_url: Vec<String>,
     /// The variable that holds its key [default: OPENAI_API_KEY]
-    #[arg(long, value_name = "NAME", requires = "base_url")]
-    key_env: Option<String>,
+    #[arg(long, value_name = "NAME", requires = "base_url", action = ArgAction::Set)]
+    key_env: Vec<String>,
 }
 
 impl Endpoint {
     pub fn remote(&self, task: &Task) -> Option<Remote> {
-        let (base_url, model) = self.base_url.clone().zip(task.model.clone())?;
-        Some(Remote { base_url, model, key_env: self.key_env.clone(), ..Remote::default() })
+        self.entrants(task).ok()?.pop()?.remote
+    }
+
+    /// A flag that is given once is for all, and otherwise its values are taken in order.
+    pub fn entrants(&self, task: &Task) -> Result<Vec<Entrant>, AppError> {
+        let flags = [("--model", &task.model), ("--base-url", &self.base_url), ("--key-env", &self.key_env)];
+        let n = task.model.len().max(self.base_url.len());
+        if let Some((flag, values)) = flags.iter().find(|(_, values)| ![0, 1, n].contains(&values.len())) {
+            return Err(AppError::Input(format!(
+                "{flag} is given {} times for {n} models; give one for all, or one for each",
+                values.len()
+            )));
+        }
+        let entrant = |nth: usize| {
+            let [model, base_url, key_env] = flags.map(|(_, all)| all.get(nth).or(all.first()).cloned());
+            let model = model.unwrap_or_default();
+            let at = |base_url| Remote { base_url, model: model.clone(), key_env, ..Remote::default() };
+            Entrant { remote: base_url.filter(|url| url != "local").map(at), model }
+        };
+        Ok((0..n).map(entrant).collect())
     }
 }
 
@@ -140,8 +135,9 @@ pub struct Rollouts {
 #[derive(Args, Serialize)]
 pub struct Task {
     /// A hub id, a folder or an adapter's name [default: HuggingFaceTB/SmolLM2-135M-Instruct]
-    #[arg(long)]
-    pub model: Option<String>,
+    #[arg(long, action = ArgAction::Set)]
+    #[serde(serialize_with = "first")]
+    model: Vec<String>,
     /// How a reply is compared with your answer: exact, contains or number; or model:NAME, a reward model
     #[arg(long, value_name = "RULE")]
     reward: Option<RewardName>,
@@ -226,6 +222,10 @@ pub fn dotted(text: &str) -> Result<(String, Value), &'static str> {
         _ => value.parse().unwrap_or_else(|_| value.into()),
     };
     Ok((key, value))
+}
+
+fn first<S: Serializer>(values: &[String], serializer: S) -> Result<S::Ok, S::Error> {
+    values.first().serialize(serializer)
 }
 
 fn as_mapping<S: Serializer>(pairs: &[(String, Value)], serializer: S) -> Result<S::Ok, S::Error> {

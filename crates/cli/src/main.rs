@@ -5,6 +5,7 @@ mod adapter;
 mod args;
 mod chart;
 mod env;
+mod eval;
 mod export;
 mod filter;
 mod gate;
@@ -84,10 +85,7 @@ fn run(Cli { command, json }: Cli, app: &Arc<App>) -> Result<Output, AppError> {
         Command::Train(command) => command.run(app)?,
         Command::Improve(command) => command.run(app)?,
         Command::Env(command) => command.run(app)?,
-        Command::Eval(args) => {
-            let (remote, overrides) = (args.endpoint.remote(&args.task), args::overrides(&args, &args.task));
-            output(&app.evaluate(&args.env, remote.as_ref(), &overrides)?, report::evaluation)
-        }
+        Command::Eval(command) => command.run(app)?,
         Command::Run(RunCommand::List) => output(app.runs()?.as_slice(), report::runs),
         Command::Run(RunCommand::Status(run)) => {
             let detail = app.run(run.id.as_deref())?;

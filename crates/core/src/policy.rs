@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{BackendError, Message, SampledToken, StopReason, TokenId, ToolCall, Tools};
+use crate::{BackendError, Message, SampledToken, StopReason, TokenId, ToolCall, Tools, Usage};
 
 pub trait Policy {
     /// One reply for each request, in order.
@@ -77,11 +77,20 @@ pub struct Reply {
     pub stop: StopReason,
     /// Absent when the policy does not reveal its tokens.
     pub trace: Option<Trace>,
+    /// Absent when it does not count them.
+    pub usage: Option<Usage>,
 }
 
 impl Reply {
     pub fn new(text: impl Into<String>, stop: StopReason) -> Self {
-        Self { text: text.into(), calls: Vec::new(), format: CallFormat::Hermes, stop, trace: None }
+        Self {
+            text: text.into(),
+            calls: Vec::new(),
+            format: CallFormat::Hermes,
+            stop,
+            trace: None,
+            usage: None,
+        }
     }
 }
 

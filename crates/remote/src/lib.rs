@@ -9,3 +9,8 @@ mod retry;
 
 pub use hub::{Download, Hub, HubError, Repo, RepoKind};
 pub use retry::Retry;
+
+/// The scheme, host and port. The rest of a URL may hold a password or a token.
+pub fn origin(url: &str) -> Option<String> {
+    Some(reqwest::Url::parse(url).ok()?.origin().ascii_serialization())
+}

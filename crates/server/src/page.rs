@@ -40,6 +40,7 @@ const ASSETS: &[(&str, &str)] = embed![
     "turnstile.js",
     "views/chat.js",
     "views/compare.js",
+    "views/evals.js",
     "views/improve.js",
     "views/inbox.js",
     "views/judges.js",

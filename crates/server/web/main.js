@@ -6,6 +6,7 @@ import { reason } from "./notices.js";
 import { watchStatus } from "./status.js";
 import { chat } from "./views/chat.js";
 import { compare } from "./views/compare.js";
+import { contest, evals } from "./views/evals.js";
 import { improve } from "./views/improve.js";
 import { inbox } from "./views/inbox.js";
 import { judges } from "./views/judges.js";
@@ -21,6 +22,7 @@ const VIEWS = new Map([
   ["judges", judges],
   ["improve", improve],
   ["runs", (place) => (place.id ? run(place) : runs(place))],
+  ["evals", (place) => (place.id ? contest(place) : evals(place))],
   ["chat", chat],
 ]);
 

@@ -137,6 +137,33 @@
 /** @typedef {{ job: Job | null, plan: [string, string][] | null }} Turning */
 
 /**
+ * @typedef {object} Effort
+ * @property {string} model
+ * @property {string | null} endpoint
+ * @property {number} reward
+ * @property {number} turns
+ * @property {number} tool_errors
+ * @property {number | null} tokens
+ * @property {number | null} latency_s
+ * @property {{ difference: number, low: number, high: number } | null} versus_first
+ */
+
+/** @typedef {Score & Effort} Standing */
+/** @typedef {{ id: string, env: string, created: string, models: Standing[], unpaired: number }} Contest */
+/** @typedef {{ role: string, content: string, tool_calls?: { name: string, arguments: unknown }[] }} Step */
+
+/**
+ * @typedef {object} Attempt
+ * @property {number} reward
+ * @property {boolean} success
+ * @property {boolean} truncated
+ * @property {Step[]} messages
+ * @property {number | null} parts_at
+ */
+
+/** @typedef {{ prompt: string, answer: string, attempts: Attempt[] }} Case */
+
+/**
  * @typedef {object} Health
  * @property {string | null} upstream
  * @property {string | null} model

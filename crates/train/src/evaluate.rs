@@ -13,6 +13,7 @@ use crate::metrics::{details, mean};
 
 /// Items between two reports of progress.
 const CHUNK: usize = 128;
+pub(crate) const Z_95: f64 = 1.959_964;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Score {
@@ -140,8 +141,7 @@ pub fn summarise(rollouts: &[Rollout]) -> Result<Score, TrainError> {
 
 /// Wilson's 95% interval, which stays honest near 0 and 1.
 pub(crate) fn wilson(share: f64, n: usize) -> (f64, f64) {
-    const Z: f64 = 1.959_964;
-    let weight = Z * Z / n as f64;
+    let weight = Z_95 * Z_95 / n as f64;
     let spread = (weight * share * (1.0 - share) + weight * weight / 4.0).sqrt();
     let [low, high] = [-spread, spread].map(|spread| (share + weight / 2.0 + spread) / (1.0 + weight));
     (low.clamp(0.0, share), high.clamp(share, 1.0))

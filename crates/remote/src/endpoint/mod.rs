@@ -176,6 +176,7 @@ impl Shared {
         let stop = if is_cut { StopReason::Length } else { StopReason::Stop };
         Ok(Reply {
             calls: message.tool_calls,
+            usage: outcome.usage,
             ..Reply::new(thinking.unwrap_or_default() + &message.content, stop)
         })
     }

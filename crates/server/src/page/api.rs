@@ -35,6 +35,8 @@ pub fn routes(app: Arc<App>) -> Router {
         .route("/pairs/{id}/choice", post(choose).delete(unchoose))
         .route("/runs", get(async |app| answer(app, App::runs).await))
         .route("/runs/{id}", get(run))
+        .route("/evals", get(async |app| answer(app, App::comparisons).await))
+        .route("/evals/{id}", get(comparison))
         .route("/adapters", get(adapters))
         .route("/markdown", post(render))
         .with_state(app)
@@ -119,6 +121,10 @@ async fn run(app: Shared, Path(id): Path<String>) -> Answer {
         Ok(Charted { charts: charts(&detail.metrics, detail.run.planned_steps)?, run: detail.run })
     })
     .await
+}
+
+async fn comparison(app: Shared, Path(id): Path<String>) -> Answer {
+    answer(app, move |app| app.comparison(&id)).await
 }
 
 async fn adapters(app: Shared) -> Answer {
