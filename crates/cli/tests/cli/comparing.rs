@@ -28,7 +28,7 @@ fn answering(refused: &'static str, missed: &'static str) -> Upstream {
 fn the_table_is_over_the_items_that_every_model_was_scored_on() {
     let (desk, one, two) = (Desk::new(), answering("long", "hard"), answering("never", "never"));
     let items = ["easy", "easy", "hard", "long"].map(|prompt| json!({ "prompt": prompt, "answer": "yes" }));
-    desk.write("task.yaml", &format!("eval_items: {}\nrewards: [exact]", json!(items)));
+    desk.write("task.yaml", &format!("eval_items: {}\nrewards: [{{exact: 'yes'}}]", json!(items)));
     let outcome =
         desk.run(&format!("eval task.yaml --model m --base-url {} --base-url {}", one.url, two.url));
     assert!(outcome.stderr.contains("left out 1 item"), "{}", outcome.stderr);

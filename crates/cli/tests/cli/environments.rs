@@ -43,8 +43,8 @@ fn each_check_of_text_tells_a_good_reply_from_a_bad_one_and_thinking_earns_nothi
         ("program: grep -q 'answer.:.42.,.workdir' && echo 1 || echo 0.25", "42", "41", 0.25),
     ] {
         desk.task(&format!("\n  - {reward}"), "");
-        let earned =
-            [good, bad, &format!("<think>{good}")].map(|reply| desk.earned("task.yaml", &[says(reply)]));
+        let unclosed = format!("<think>{}", good.replace("</think>", ""));
+        let earned = [good, bad, &unclosed].map(|reply| desk.earned("task.yaml", &[says(reply)]));
         assert_eq!(earned, [1.0, partial, 0.0], "{reward}");
     }
 }

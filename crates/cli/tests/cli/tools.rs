@@ -88,9 +88,10 @@ fn the_web_is_searched_and_read_but_no_private_address_unless_allowed() {
     ]);
     let results = desk.results(
         &settings,
-        &[("web_search", json!({ "query": "a&b=c" })), ("web_extract", json!({ "urls": urls }))],
+        &[("web_search", json!({ "query": "a%26b&c" })), ("web_extract", json!({ "urls": urls }))],
     );
-    assert_eq!(results[0]["data"]["web"][0]["title"], "/search?q=a%26b%3Dc&format=json");
+    // The mock decodes the path once.
+    assert_eq!(results[0]["data"]["web"][0]["title"], "/search?q=a%26b&c&format=json");
     let pages = results[1]["results"].as_array().unwrap();
     assert_eq!((&pages[0]["title"], &pages[0]["content"]), (&json!("A & B"), &json!("Hello")));
     assert!(

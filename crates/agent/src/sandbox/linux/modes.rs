@@ -1,6 +1,7 @@
 //! Landlock does not see a change to a file's mode, owner, times or attributes, and seccomp does not see
 //! paths. So those calls come to the supervisor. It makes a change of mode itself, if the file is the
-//! sandbox's own. The others do nothing and succeed, as `cp -p` and `tar` need them to.
+//! sandbox's own. Changes of owner and times do nothing and succeed, as `cp -p` and `tar` need them to.
+//! Attributes are said to be unsupported, or `sed -i` would believe that an ACL had set the mode.
 
 use std::ffi::{CStr, OsStr};
 use std::fs::{self, File, Permissions};
@@ -15,11 +16,9 @@ use seccompiler::SeccompAction;
 
 use super::filters::compile;
 
-#[rustfmt::skip]
-const CALLS: &[i64] = &[
-    SYS_fchmod, SYS_fchmodat, SYS_fchown, SYS_fchownat, SYS_utimensat, SYS_setxattr, SYS_lsetxattr,
-    SYS_fsetxattr, SYS_removexattr, SYS_lremovexattr, SYS_fremovexattr,
-];
+const CALLS: &[i64] = &[SYS_fchmod, SYS_fchmodat, SYS_fchown, SYS_fchownat, SYS_utimensat];
+const ON_ATTRIBUTES: &[i64] =
+    &[SYS_setxattr, SYS_lsetxattr, SYS_fsetxattr, SYS_removexattr, SYS_lremovexattr, SYS_fremovexattr];
 #[cfg(target_arch = "x86_64")]
 const OLDER_CALLS: &[i64] = &[SYS_chmod, SYS_chown, SYS_lchown, SYS_utime, SYS_utimes, SYS_futimesat];
 #[cfg(not(target_arch = "x86_64"))]
@@ -28,7 +27,8 @@ const OLDER_CALLS: &[i64] = &[];
 /// Filters this thread, and whatever it starts.
 pub(super) fn listen() -> io::Result<OwnedFd> {
     // The library has no action for this, so it is given another to replace.
-    let rules = CALLS.iter().chain(OLDER_CALLS).map(|&call| (call, Vec::new())).collect();
+    let rules =
+        [CALLS, OLDER_CALLS, ON_ATTRIBUTES].concat().into_iter().map(|call| (call, Vec::new())).collect();
     let mut program = compile(rules, SeccompAction::Log).map_err(io::Error::other)?;
     program
         .iter_mut()
@@ -70,6 +70,7 @@ fn change(asked: &seccomp_notif, folder: &Path) -> io::Result<()> {
         call if call == SYS_fchmodat => (open(first).join(named(&caller, second)?), third),
         #[cfg(target_arch = "x86_64")]
         call if call == SYS_chmod => (caller.join("cwd").join(named(&caller, first)?), second),
+        call if ON_ATTRIBUTES.contains(&call) => return Err(io::Error::from_raw_os_error(ENOTSUP)),
         _ => return Ok(()),
     };
     // It is held open while it is judged, so that no link can be swapped meanwhile.
