@@ -57,8 +57,9 @@ class Reply:
         yield from ({"reasoning_content": piece} for piece in pieces(self.reasoning or ""))
         yield from ({"content": piece} for piece in pieces(self.content))
         for index, call in enumerate(self.calls):
-            opening = {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": ""}}
-            rest = ({"function": {"arguments": piece}} for piece in pieces(json.dumps(call.arguments)))
+            named = {"name": call.name, "arguments": ""}
+            opening: Json = {"id": call.id, "type": "function", "function": named}
+            rest: list[Json] = [{"function": {"arguments": it}} for it in pieces(json.dumps(call.arguments))]
             yield from ({"tool_calls": [{"index": index, **part}]} for part in (opening, *rest))
 
 

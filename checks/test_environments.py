@@ -39,7 +39,7 @@ def test_the_python_example_runs(clotho: Clotho, tmp_path: Path, monkeypatch: py
 
 
 def counts(clotho: Clotho, folder: Path, server: Json) -> list[str]:
-    """What each of two rollouts, one after the other, is told when it adds 2, and then nonsense, and then 3."""
+    """What each of two rollouts in a row is told when it adds 2, and then nonsense, and then 3."""
     env = {"eval_items": ["a", "b"], "mcp_servers": {"counter": server}, "rewards": [{"tool_used": "add"}]}
     (folder / "count.yaml").write_text(json.dumps(env))
     adding = Reply(calls=tuple(Call("add", {"amount": amount}) for amount in (2, "many", 3)))

@@ -341,7 +341,9 @@ def test_a_comparison_shows_where_two_models_part_ways(
 
     upstream.otherwise = agent
     task = tmp_path / "task.yaml"
-    task.write_text("eval_items: [Write ab]\nenabled_toolsets: [terminal]\nrewards: [{file: out.txt, exact: ab}]")
+    task.write_text(
+        "eval_items: [Write ab]\nenabled_toolsets: [terminal]\nrewards: [{file: out.txt, exact: ab}]"
+    )
     clotho.run("eval", task, "--model", "able", "--model", "unable", "--base-url", upstream.url)
     page.goto("/#/evals")
     page.locator(".rows a").click()

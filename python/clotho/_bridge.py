@@ -108,6 +108,6 @@ def plain(value: Any, depth: int = 0) -> Any:
         return plain(value.tolist(), depth + 1)
     if dataclasses.is_dataclass(value):
         return plain({it.name: getattr(value, it.name) for it in dataclasses.fields(value)}, depth)
-    if type(value).__repr__ is object.__repr__ and hasattr(value, "__dict__"):
+    if not any("__repr__" in vars(kind) for kind in type(value).__mro__[:-1]) and hasattr(value, "__dict__"):
         return {name: plain(part, max(depth + 1, DEEPEST - 2)) for name, part in vars(value).items()}
     return re.sub(r" at 0x[0-9a-f]+", "", str(value))

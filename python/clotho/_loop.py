@@ -40,7 +40,8 @@ class AgentResult:
 
 
 def read_result(sent: Json) -> AgentResult:
-    return AgentResult(**sent | {"tool_errors": [ToolError(**error) for error in sent["tool_errors"]]})
+    fields: Json = sent | {"tool_errors": [ToolError(**error) for error in sent["tool_errors"]]}
+    return AgentResult(**fields)
 
 
 class Record(dict[str, Any]):

@@ -42,7 +42,7 @@ class Session:
         cls = chosen_class(self.module, Path(file))
         defaults, servers = cls.config_init()
         self.cls, self.config = cls, changed(defaults, cls.env_config_cls, changes)
-        self.servers = list(servers) if isinstance(servers, list | tuple) else [servers]
+        self.servers: list[Any] = list(servers) if isinstance(servers, list | tuple) else [servers]
         classes = [base for base in cls.__mro__ if base not in Environment.__mro__]
         ours = APIServerConfig().model_dump()
         return {
@@ -80,7 +80,8 @@ class Session:
             "training": training,
             "held_out": held_out,
             "skipped": items.skipped,
-            "is_capped": items.is_capped, "one_loop": self.one_loop,
+            "is_capped": items.is_capped,
+            "one_loop": self.one_loop,
         }
 
     async def reward(self, number: int, is_held_out: bool, task: str, result: Json) -> float:

@@ -150,14 +150,14 @@
 
 /** @typedef {Score & Effort} Standing */
 /** @typedef {{ id: string, env: string, created: string, models: Standing[], unpaired: number }} Contest */
-/** @typedef {{ role: string, content: string, tool_calls?: { name: string, arguments: unknown }[] }} Step */
+/** @typedef {{ role: string, content: string, tool_calls?: { name: string, arguments: unknown }[] }} Said */
 
 /**
  * @typedef {object} Attempt
  * @property {number} reward
  * @property {boolean} success
  * @property {boolean} truncated
- * @property {Step[]} messages
+ * @property {Said[]} messages
  * @property {number | null} parts_at
  */
 

@@ -97,7 +97,7 @@ impl Policy for Endpoint {
             std::thread::spawn(move || {
                 let indices = std::iter::repeat_with(|| taken.fetch_add(1, Ordering::Relaxed));
                 let mut replies = indices.map_while(|index| Some((index, shared.ask(bodies.get(index)?))));
-                replies.try_for_each(|reply| sender.send(reply))
+                replies.all(|reply| sender.send(reply).is_ok())
             });
         }
         let mut replies = Vec::from_iter(requests.iter().map(|_| Err(Error::Interrupted)));

@@ -4,9 +4,18 @@ import { follow, read } from "../api.js";
 import { chip, el, fill, fold, snippet, vacancy, verbatim } from "../dom.js";
 import { count, duration, facts, percent, when } from "../words.js";
 
-/** @import { Attempt, Case, Contest, Place, Standing, Step } from "../types.js" */
+/** @import { Attempt, Case, Contest, Place, Said, Standing } from "../types.js" */
 
-const COLUMNS = ["Model", "Success", "Against the first", "Reward", "Turns", "Tool errors", "Tokens", "Latency"];
+const COLUMNS = [
+  "Model",
+  "Success",
+  "Against the first",
+  "Reward",
+  "Turns",
+  "Tool errors",
+  "Tokens",
+  "Latency",
+];
 
 /** @param {Place} place */
 export function evals({ root, signal }) {
@@ -82,7 +91,11 @@ function parting({ prompt, answer, attempts }, models) {
   const marks = attempts.map(({ success }) => chip(success ? "✓" : "✗", success ? "good" : "bad"));
   const side = (/** @type {Attempt} */ attempt, /** @type {number} */ nth) => {
     const { reward, truncated, messages, parts_at } = attempt;
-    const title = facts(models[nth] && name(models[nth]), `reward ${reward.toFixed(2)}`, truncated && "cut off");
+    const title = facts(
+      models[nth] && name(models[nth]),
+      `reward ${reward.toFixed(2)}`,
+      truncated && "cut off",
+    );
     const steps = messages.map((message, at) => step(message, at === (nth ? parts_at : shared)));
     return el("section", { class: "side" }, el("h2", {}, title), ...steps.slice(shared));
   };
@@ -96,7 +109,7 @@ function parting({ prompt, answer, attempts }, models) {
 }
 
 /**
- * @param {Step} message
+ * @param {Said} message
  * @param {boolean} parts
  */
 function step({ role, content, tool_calls = [] }, parts) {
