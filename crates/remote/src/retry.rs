@@ -9,7 +9,7 @@ use reqwest::StatusCode;
 use reqwest::header::{HeaderMap, RETRY_AFTER};
 
 /// A server that asks for more than this is down, as far as someone at a terminal is concerned.
-const LONGEST_WAIT: Duration = Duration::from_secs(60);
+pub(crate) const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
 /// How often a wait looks at the interrupt.
 pub(crate) const POLL: Duration = Duration::from_millis(50);

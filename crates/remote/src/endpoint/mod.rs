@@ -2,6 +2,7 @@
 
 #[cfg(test)]
 mod tests;
+mod throttle;
 
 use std::num::NonZero;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -16,16 +17,31 @@ use reqwest::header::{CONTENT_TYPE, HeaderMap};
 use reqwest::{StatusCode, Url, redirect};
 use serde_json::{Map, Value, json};
 
+pub use self::throttle::Pace;
+use self::throttle::Throttle;
 use crate::Retry;
 use crate::dialect::{Choice, Dialect};
-use crate::retry::{Failure, Interrupted, POLL, root_cause};
+use crate::retry::{Failure, Interrupted, LONGEST_WAIT, POLL, root_cause};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// A model on a processor may take minutes over a long prompt.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(600);
+/// Quotas are often counted by the hour.
+const LONGEST_UNATTENDED_WAIT: Duration = Duration::from_secs(3600);
 
+/// Its clones share their connections, and slow down together when the server is overloaded.
 #[derive(Clone)]
-pub struct Endpoint(Arc<Shared>);
+pub struct Endpoint {
+    shared: Arc<Shared>,
+    patience: Patience,
+}
+
+#[derive(Clone, Copy)]
+struct Patience {
+    retry: Retry,
+    /// The most of a `Retry-After` that is heeded.
+    longest_wait: Duration,
+}
 
 pub struct Settings {
     /// It usually ends in `/v1`.
@@ -37,7 +53,7 @@ pub struct Settings {
     /// Marks the requests, if they pass through `clotho serve`.
     pub tag: &'static str,
     pub concurrency: NonZero<usize>,
-    /// More fields for each request.
+    /// More fields for each request. A null takes one away.
     pub extra: Map<String, Value>,
     /// For a reply. Unless it is given, ten minutes.
     pub timeout: Option<Duration>,
@@ -52,6 +68,8 @@ struct Shared {
     /// OpenAI's reasoning models refuse `max_tokens` and a temperature, while Ollama ignores
     /// `max_completion_tokens`. Only a refusal tells them apart.
     is_reasoning: AtomicBool,
+    has_answered: AtomicBool,
+    throttle: Throttle,
 }
 
 enum Error {
@@ -79,7 +97,21 @@ impl Endpoint {
             .timeout(settings.timeout.unwrap_or(REPLY_TIMEOUT))
             .build()
             .map_err(|error| format!("cannot set up HTTPS: {}", root_cause(&error)))?;
-        Ok(Self(Arc::new(Shared { settings, url, client, is_reasoning: AtomicBool::new(false) })))
+        let patience = Patience { retry: settings.retry, longest_wait: LONGEST_WAIT };
+        let (is_reasoning, has_answered, throttle) = Default::default();
+        let shared = Arc::new(Shared { settings, url, client, is_reasoning, has_answered, throttle });
+        Ok(Self { shared, patience })
+    }
+
+    /// For a job that nobody is watching, which would rather wait than fail. An address at which no
+    /// server has ever answered is given up as soon as before.
+    pub fn unattended(self, retries: u32) -> Self {
+        let retry = Retry { retries, ..self.patience.retry };
+        Self { patience: Patience { retry, longest_wait: LONGEST_UNATTENDED_WAIT }, ..self }
+    }
+
+    pub fn pace(&self) -> Pace {
+        self.shared.throttle.pace()
     }
 }
 
@@ -89,14 +121,15 @@ impl Policy for Endpoint {
     }
 
     fn reply_each(&mut self, requests: &[ReplyRequest<'_>]) -> Vec<Result<Reply, PolicyError>> {
-        let bodies: Arc<[Value]> = requests.iter().map(|request| self.0.body(request)).collect();
+        let bodies: Arc<[Value]> = requests.iter().map(|request| self.shared.body(request)).collect();
         let (taken, (sender, receiver)) = (Arc::new(AtomicUsize::new(0)), mpsc::channel());
         // The workers are not joined, so that an interrupt need not wait for a slow reply.
-        for sender in std::iter::repeat_n(sender, self.0.settings.concurrency.get().min(bodies.len())) {
-            let (shared, bodies, taken) = (Arc::clone(&self.0), Arc::clone(&bodies), Arc::clone(&taken));
+        for sender in std::iter::repeat_n(sender, self.shared.settings.concurrency.get().min(bodies.len())) {
+            let (shared, bodies, taken) = (Arc::clone(&self.shared), Arc::clone(&bodies), Arc::clone(&taken));
+            let patience = self.patience;
             std::thread::spawn(move || {
                 let indices = std::iter::repeat_with(|| taken.fetch_add(1, Ordering::Relaxed));
-                let mut replies = indices.map_while(|index| Some((index, shared.ask(bodies.get(index)?))));
+                let mut replies = indices.map_while(|index| Some((index, shared.ask(bodies.get(index)?, patience))));
                 replies.all(|reply| sender.send(reply).is_ok())
             });
         }
@@ -104,7 +137,7 @@ impl Policy for Endpoint {
         loop {
             match receiver.recv_timeout(POLL) {
                 Ok((index, reply)) => replies[index] = reply,
-                Err(mpsc::RecvTimeoutError::Timeout) if !self.0.settings.interrupt.is_raised() => {}
+                Err(mpsc::RecvTimeoutError::Timeout) if !self.shared.settings.interrupt.is_raised() => {}
                 Err(_) => break,
             }
         }
@@ -132,11 +165,12 @@ impl Shared {
         for (key, value) in self.settings.extra.iter().chain(request.extra.into_iter().flatten()) {
             body[key] = value.clone();
         }
+        body.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
         body
     }
 
-    fn ask(&self, body: &Value) -> Result<Reply, Error> {
-        let send = |body: &Value| self.settings.retry.run(&self.settings.interrupt, || self.attempt(body));
+    fn ask(&self, body: &Value, patience: Patience) -> Result<Reply, Error> {
+        let send = |body: &Value| self.send(body, patience);
         if !self.is_reasoning.load(Ordering::Relaxed) {
             match send(body) {
                 Err(Error::Prompt(cause)) if cause.contains("Use 'max_completion_tokens'") => {
@@ -153,32 +187,61 @@ impl Shared {
         )
     }
 
-    fn attempt(&self, body: &Value) -> Result<Reply, Failure<Error>> {
+    fn send(&self, body: &Value, Patience { retry, longest_wait }: Patience) -> Result<Reply, Error> {
+        let (interrupt, mut tries) = (&self.settings.interrupt, 0);
+        retry.run(interrupt, || {
+            let pass = self.throttle.admit(interrupt).map_err(Error::from)?;
+            tries += 1;
+            let (status, outcome) = match self.post(body) {
+                Ok((status, headers, body)) => self.read(status, &headers, &body),
+                Err(error) if tries <= self.settings.retry.retries || self.has_answered.load(Ordering::Relaxed) => {
+                    return Err(Failure::transient(self.unreachable(error)));
+                }
+                Err(error) => return Err(Failure::Final(self.unreachable(error))),
+            };
+            match &outcome {
+                Ok(_) => pass.widen(),
+                Err(Failure::Transient { retry_after, .. }) => {
+                    retry_after.iter().for_each(|wait| pass.hold(longest_wait.min(*wait)));
+                    // A 500 that comes again and again says more about the prompt than about the load.
+                    if tries == 1 || status != StatusCode::INTERNAL_SERVER_ERROR {
+                        pass.narrow();
+                    }
+                }
+                Err(Failure::Final(_)) => {}
+            }
+            outcome
+        })
+    }
+
+    fn post(&self, body: &Value) -> reqwest::Result<(StatusCode, HeaderMap, Vec<u8>)> {
         let mut request = self.client.post(self.url.clone()).header("x-clotho-tag", self.settings.tag);
         if let Some(key) = &self.settings.key {
             request = request.bearer_auth(key);
         }
         let request = request.header(CONTENT_TYPE, "application/json").body(body.to_string());
-        let response = request.send().map_err(|error| self.unreachable(error))?;
-        let (status, headers) = (response.status(), response.headers().clone());
-        let body = response.bytes().map_err(|error| self.unreachable(error))?;
-        let Choice { message, outcome } = Dialect::Chat.read_reply(status.as_u16(), &body).swap_remove(0);
+        let response = request.send()?;
+        self.has_answered.store(true, Ordering::Relaxed);
+        Ok((response.status(), response.headers().clone(), response.bytes()?.into()))
+    }
+
+    /// With the status that the server meant.
+    fn read(&self, status: StatusCode, headers: &HeaderMap, body: &[u8]) -> (StatusCode, Result<Reply, Failure<Error>>) {
+        let Choice { message, outcome } = Dialect::Chat.read_reply(status.as_u16(), body).swap_remove(0);
         if outcome.failed() {
             let cause = outcome.error.as_deref().unwrap_or("the reply was cancelled");
-            return Err(self.refusal(
-                if status.is_success() { hidden_status(&body) } else { status },
-                &headers,
-                cause,
-            ));
+            let status = if status.is_success() { hidden_status(body) } else { status };
+            return (status, Err(self.refusal(status, headers, cause)));
         }
         let is_cut = matches!(outcome.finish_reason, Some(Finish::Length | Finish::ContentFilter));
         let thinking = message.reasoning.map(|thinking| format!("<think>\n{thinking}\n</think>\n"));
         let stop = if is_cut { StopReason::Length } else { StopReason::Stop };
-        Ok(Reply {
+        let reply = Reply {
             calls: message.tool_calls,
             usage: outcome.usage,
             ..Reply::new(thinking.unwrap_or_default() + &message.content, stop)
-        })
+        };
+        (status, Ok(reply))
     }
 
     fn refusal(&self, status: StatusCode, headers: &HeaderMap, cause: &str) -> Failure<Error> {
@@ -203,11 +266,11 @@ impl Shared {
         Failure::of_response(error, status, headers)
     }
 
-    fn unreachable(&self, error: reqwest::Error) -> Failure<Error> {
+    fn unreachable(&self, error: reqwest::Error) -> Error {
         let (origin, cause) = (self.origin(), root_cause(&error.without_url()));
         let message =
             format!("cannot reach {origin}: {cause}; check --base-url, and that the server is running");
-        Failure::transient(Error::Endpoint(message))
+        Error::Endpoint(message)
     }
 
     /// The rest of the URL may hold a password or a token.

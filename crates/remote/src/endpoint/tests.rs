@@ -123,3 +123,22 @@ fn an_interrupt_does_not_wait_for_a_silent_server() {
     let replies = ask(Settings { interrupt, ..settings(server.as_ref().unwrap()) }, &["a"]);
     assert!(matches!(replies[..], [Err(PolicyError::Backend(BackendError::Interrupted))]));
 }
+
+#[test]
+fn a_long_retry_after_holds_back_every_clone_of_an_unattended_endpoint() {
+    let (server, _) = scripted([refused(429, 429, "slow down").header("retry-after", 900)]);
+    let endpoint = Endpoint::new(settings(&server)).unwrap().unattended(0);
+    let prompt = [Message::new(Role::User, "a")];
+    assert!(endpoint.clone().reply(&[ReplyRequest::new(&prompt, 9)]).is_err());
+    let Pace { limit, held } = endpoint.pace();
+    assert!(limit == Some(1) && held > LONGEST_WAIT, "{limit:?}, {held:?}");
+}
+
+#[test]
+fn a_null_among_the_extra_fields_takes_that_field_away() {
+    let (server, seen) = scripted([said(json!({ "content": "ok" }), "stop")]);
+    let extra = Map::from_iter([("max_tokens".into(), Value::Null), ("temperature".into(), Value::Null)]);
+    ask(Settings { extra, ..settings(&server) }, &["a"]).remove(0).unwrap();
+    let messages = json!([{ "role": "user", "content": "a" }]);
+    assert_eq!(body(&seen.lock().unwrap()[0]), json!({ "model": "m", "messages": messages }));
+}
