@@ -5,6 +5,7 @@
 
 mod agent;
 mod budget;
+mod distribution;
 mod episode;
 pub mod sandbox;
 pub mod tools;
@@ -12,5 +13,6 @@ mod workspace;
 
 pub use agent::{Agent, AgentError, AgentSettings};
 pub use budget::Budgets;
+pub use distribution::Distribution;
 pub use episode::{Ending, Episode, Next, ToolError};
 pub use workspace::Workspace;

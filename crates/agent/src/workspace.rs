@@ -11,20 +11,28 @@ use crate::tools::{CallError, Sessions};
 pub struct Workspace<'a> {
     pub agent: &'a Agent,
     /// Paths and their text, there from the start.
-    files: &'a [(String, String)],
-    /// For a wrapper that runs containers.
-    image: Option<&'a str>,
+    files: Vec<(String, String)>,
+    /// For a wrapper that runs containers: the image, and the folder in it where commands start.
+    image: Option<String>,
+    cwd: Option<String>,
     sandbox: OnceLock<Result<Sandbox, SandboxError>>,
     pub(crate) sessions: Sessions,
 }
 
 impl<'a> Workspace<'a> {
-    pub fn new(agent: &'a Agent, files: &'a [(String, String)], image: Option<&'a str>) -> Self {
-        Self { agent, files, image, sandbox: OnceLock::new(), sessions: Sessions::default() }
+    pub fn new(agent: &'a Agent, files: &[(String, String)], image: Option<&str>) -> Self {
+        let (files, image) = (files.to_vec(), image.map(str::to_owned));
+        Self { agent, files, image, cwd: None, sandbox: OnceLock::new(), sessions: Sessions::default() }
+    }
+
+    /// As in Hermes, it counts only together with an image.
+    pub fn starting_in(self, cwd: Option<&str>) -> Self {
+        Self { cwd: cwd.filter(|cwd| !cwd.is_empty() && self.image.is_some()).map(str::to_owned), ..self }
     }
 
     pub fn sandbox(&self) -> Result<&Sandbox, SandboxError> {
-        let open = || Sandbox::open(&self.agent.settings.confinement, self.image, self.files);
+        let (image, cwd) = (self.image.as_deref(), self.cwd.as_deref());
+        let open = || Sandbox::open_in(&self.agent.settings.confinement, image, cwd, &self.files);
         self.sandbox.get_or_init(open).as_ref().map_err(Clone::clone)
     }
 

@@ -76,10 +76,10 @@ impl Item {
         Self { prompt, answer: answer.into(), origin: origin.into(), ..Self::default() }
     }
 
-    pub fn begin<'a>(&'a self, agent: &'a Agent) -> (Episode, Workspace<'a>) {
+    pub fn begin<'a>(&self, agent: &'a Agent) -> (Episode, Workspace<'a>) {
         let tools = agent.toolbox.schemas().or(self.tools.as_ref()).cloned();
-        let image = self.fields.get("image").and_then(Value::as_str);
-        (Episode::new(self.prompt.clone(), tools), Workspace::new(agent, &self.files, image))
+        let [image, cwd] = ["image", "cwd"].map(|name| self.fields.get(name).and_then(Value::as_str));
+        (Episode::new(self.prompt.clone(), tools), Workspace::new(agent, &self.files, image).starting_in(cwd))
     }
 }
 

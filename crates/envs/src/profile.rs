@@ -102,6 +102,8 @@ impl Profile {
         if settings.confinement.terminal_backend == clotho_agent::sandbox::Backend::Host {
             services.warn("`terminal_backend: host` runs the model's commands with no sandbox");
         }
-        Agent::open(settings, &|name| services.key(name)).map_err(|error| self.fault(error))
+        let agent = Agent::open(settings, &|name| services.key(name)).map_err(|error| self.fault(error))?;
+        agent.shortfall.iter().for_each(|why| services.warn(&format!("{why}. They are left out")));
+        Ok(agent)
     }
 }

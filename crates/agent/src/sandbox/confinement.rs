@@ -69,6 +69,7 @@ pub(super) struct Cell {
     pub root: PathBuf,
     pub work: PathBuf,
     image: String,
+    pub cwd: Option<String>,
     /// Sandboxes with a network share this machine's, so each is told of a port that was free.
     port: Option<u16>,
 }
@@ -118,6 +119,10 @@ impl Confinement {
             "the sandbox",
             Sandbox::open(self, None, &[])?.run(Command { script: "true", ..Command::default() })?,
         )
+    }
+
+    pub fn runs_images(&self) -> bool {
+        self.wrapper.iter().chain(&self.wrapper_start).any(|word| word.contains("{image}"))
     }
 
     /// A wrapper's is its own affair.
@@ -178,11 +183,10 @@ impl Plan {
     }
 
     pub fn cell(&self, image: Option<&str>) -> Result<(TempDir, Cell), SandboxError> {
-        let Confinement { wrapper, wrapper_start, .. } = &self.settings;
         let image = image.or(self.settings.image.as_deref()).unwrap_or_default().to_owned();
         let is_name = image.starts_with(|c: char| c.is_ascii_alphanumeric())
             && image.chars().all(|c| c.is_ascii_alphanumeric() || "._-/:@".contains(c));
-        if !is_name && wrapper.iter().chain(wrapper_start).any(|word| word.contains("{image}")) {
+        if !is_name && self.settings.runs_images() {
             let cure = "give the row or the environment an `image`, such as python:3.12";
             return Err(SandboxError(format!(
                 "the wrapper needs an image, and `{image:.80}` is none; {cure}"
@@ -198,7 +202,7 @@ impl Plan {
                 .has_network()
                 .then(|| TcpListener::bind("127.0.0.1:0")?.local_addr())
                 .transpose()?;
-            Ok((folder, Cell { work: root.join("work"), root, image, port: port.map(|at| at.port()) }))
+            Ok((folder, Cell { work: root.join("work"), root, image, cwd: None, port: port.map(|at| at.port()) }))
         };
         make().map_err(|error: std::io::Error| {
             SandboxError(format!("cannot make a sandbox's folder: {error}; check TMPDIR"))
@@ -234,7 +238,9 @@ impl Plan {
         if *terminal_backend == Backend::Wrapper {
             let mut launch = self.wrapped(wrapper, cell, timeout);
             launch.orders.drops_errors = true;
-            let script = &format!("exec 2>&1; export PORT={}\n{script}", cell.port.unwrap_or_default());
+            let enter = cell.cwd.as_ref().map(|cwd| format!("; cd -- {} || exit", quote(cwd)));
+            let (port, enter) = (cell.port.unwrap_or_default(), enter.unwrap_or_default());
+            let script = &format!("exec 2>&1; export PORT={port}{enter}\n{script}");
             // ssh hands its words to another shell, so it needs them as one.
             match launch.words.iter_mut().find(|word| *word == "{command}") {
                 Some(word) => *word = format!("sh -c {}", quote(script)).into(),

@@ -60,8 +60,19 @@ impl Sandbox {
         image: Option<&str>,
         files: &[(String, String)],
     ) -> Result<Self, SandboxError> {
+        Self::open_in(confinement, image, None, files)
+    }
+
+    /// Under a wrapper, commands start in `cwd`.
+    pub fn open_in(
+        confinement: &Confinement,
+        image: Option<&str>,
+        cwd: Option<&str>,
+        files: &[(String, String)],
+    ) -> Result<Self, SandboxError> {
         let plan = confinement.plan()?;
-        let (_folder, cell) = plan.cell(image)?;
+        let (_folder, mut cell) = plan.cell(image)?;
+        cell.cwd = cwd.map(str::to_owned);
         let sandbox = Self { plan, cell, processes: Mutex::default(), _folder };
         sandbox.plan.start(&sandbox.cell)?;
         sandbox.lay(files)?;

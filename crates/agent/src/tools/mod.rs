@@ -8,6 +8,7 @@ mod terminal;
 mod web;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use clotho_core::Tools;
 use serde::de::DeserializeOwned;
@@ -16,8 +17,9 @@ use serde_json::{Map, Value, json};
 
 use self::mcp::McpServer;
 use self::web::WebSettings;
+use crate::distribution::TOOLSETS;
 use crate::sandbox::SandboxError;
-use crate::{AgentError, Workspace};
+use crate::{AgentError, Distribution, Workspace};
 
 type Keys<'a> = &'a dyn Fn(&str) -> Option<String>;
 type Act = dyn Fn(&Workspace<'_>, &Value) -> Result<String, CallError> + Send + Sync;
@@ -57,7 +59,7 @@ pub(crate) struct Sessions {
 
 #[derive(Default)]
 pub struct Toolbox {
-    tools: Vec<Tool>,
+    tools: Vec<Arc<Tool>>,
     schemas: Option<Tools>,
 }
 
@@ -70,6 +72,22 @@ struct Tool {
     /// It changes nothing, so several calls may run at once.
     only_reads: bool,
     act: Box<Act>,
+}
+
+impl ToolSettings {
+    /// Enables those toolsets of a distribution that are configured, and returns the others.
+    pub(crate) fn follow(&mut self, distribution: Distribution, key: Keys<'_>) -> Vec<&'static str> {
+        let is_disabled = |name: &str| self.disabled_toolsets.iter().any(|it| it == name);
+        let wanted = Vec::from_iter(distribution.toolsets().filter(|name| !is_disabled(name)));
+        self.mcp_servers.retain(|name, _| wanted.contains(&&**name) || !TOOLSETS.contains(&&**name));
+        let (configured, missing): (Vec<_>, _) = wanted.into_iter().partition(|name| match *name {
+            "terminal" | "file" => true,
+            "web" => is_disabled("web_search") || self.web.search_url(key).is_ok(),
+            served => self.mcp_servers.contains_key(served),
+        });
+        self.enabled_toolsets = configured.into_iter().map(str::to_owned).collect();
+        missing
+    }
 }
 
 impl Toolbox {
@@ -111,7 +129,30 @@ impl Toolbox {
         if tools.iter().any(|tool| tool.toolset == "web" && tool.name == "web_search") {
             web.search_url(key).map_err(AgentError::Settings)?;
         }
-        Ok(Self { schemas: Tools::new(&Vec::from_iter(tools.iter().map(Tool::schema))), tools })
+        Ok(Self::of(tools.into_iter().map(Arc::new).collect()))
+    }
+
+    fn of(tools: Vec<Arc<Tool>>) -> Self {
+        Self { schemas: Tools::new(&Vec::from_iter(tools.iter().map(|tool| tool.schema()))), tools }
+    }
+
+    pub(crate) fn only(&self, keeps_toolset: impl Fn(&str) -> bool) -> Self {
+        Self::of(self.tools.iter().filter(|tool| keeps_toolset(&tool.toolset)).cloned().collect())
+    }
+
+    pub fn toolsets(&self) -> Vec<&str> {
+        let mut toolsets = Vec::from_iter(self.tools.iter().map(|tool| tool.toolset.as_str()));
+        toolsets.dedup();
+        toolsets
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.tools.iter().map(|tool| tool.name.as_str())
+    }
+
+    /// The names of the tools that need no server, whether or not they are on.
+    pub fn built_in() -> impl Iterator<Item = String> {
+        local().into_iter().chain(WebSettings::default().tools(&|_| None)).map(|tool| tool.name)
     }
 
     pub fn schemas(&self) -> Option<&Tools> {
@@ -134,8 +175,8 @@ impl Toolbox {
         is_trusted: bool,
     ) -> Result<String, CallError> {
         let spare = if is_trusted { local() } else { Vec::new() };
-        let Some(tool) = self.tools.iter().chain(&spare).find(|tool| tool.name == name) else {
-            let names = Vec::from_iter(self.tools.iter().map(|tool| tool.name.as_str())).join(", ");
+        let Some(tool) = self.tools.iter().map(Arc::as_ref).chain(&spare).find(|tool| tool.name == name) else {
+            let names = Vec::from_iter(self.names()).join(", ");
             return Err(CallError::Told(format!("there is no tool `{name:.80}`; the tools are: {names}")));
         };
         if !arguments.is_object() {

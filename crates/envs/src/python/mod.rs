@@ -143,9 +143,7 @@ pub(crate) fn load(
     services: &dyn Services,
 ) -> Result<Loaded, EnvError> {
     let (profile, opened, worker) = open(file, source, services)?;
-    let unused =
-        opened.config.get("distribution").filter(|it| !it.is_null()).map(|_| "distribution".to_owned());
-    for name in opened.never_called.iter().chain(&unused) {
+    for name in &opened.never_called {
         services.warn(&format!(
             "{}: `{name}` is not used; Clotho runs the rollouts, with `enabled_toolsets`",
             profile.file
