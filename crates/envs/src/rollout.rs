@@ -1,16 +1,20 @@
-//! The one way from items to scored episodes, for training and evaluation alike.
+//! The one way from items to scored episodes, for training, evaluation and batches alike.
 //!
 //! The caller's thread owns the policy, and asks it for the next turn of every rollout that is ready.
 //! Tools and rewards run on other threads meanwhile. Each turn has its own seed, and a sample depends on
 //! its request alone, so the result does not depend on who was ready when.
 
+mod stream;
+
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::OnceLock;
 use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
-use clotho_agent::{Ending, Episode, Next, Workspace};
+use clotho_agent::{Agent, Ending, Episode, Next, Workspace};
 use clotho_core::{BackendError, Interrupt, Policy, PolicyError, Reply, ReplyRequest, Rng};
 
+pub use self::stream::{Group, stream};
 use crate::{Environment, Grade, Item, RewardError};
 
 /// How long a batch waits for one more rollout's tools. A larger batch is sampled much faster.
@@ -69,13 +73,49 @@ pub fn roll_out(
     attempts: &[Attempt],
     limits: Limits,
 ) -> Result<Vec<Rollout>, BackendError> {
+    // The attempts at one item stand side by side, and get the same toolsets.
+    let groups = attempts.chunk_by(|a, b| std::ptr::eq(a.item, b.item));
+    let drawn = groups.flat_map(|group| {
+        let agent = env.agent(group[0].item).drawn(group[0].seed);
+        group.iter().map(move |attempt| (attempt, agent))
+    });
+    let starts = drawn.enumerate().map(|(index, (&Attempt { item, seed }, agent))| Start { task: Nth(index, item), seed, agent });
+    let slots = Vec::from_iter(attempts.iter().map(|_| OnceLock::new()));
+    drive(policy, env, starts, limits, &|Nth(index, _), rollout| _ = slots[index].set(rollout))?;
+    let mut rollouts = Vec::from_iter(slots.into_iter().filter_map(OnceLock::into_inner));
+    review(env, &Vec::from_iter(attempts.iter().map(|attempt| attempt.item)), &mut rollouts);
+    Ok(rollouts)
+}
+
+/// A rollout that is yet to begin. `task` has its item, and tells the caller which one it is.
+struct Start<'a, T> {
+    task: T,
+    seed: u64,
+    agent: &'a Agent,
+}
+
+struct Nth<'a>(usize, &'a Item);
+
+impl AsRef<Item> for Nth<'_> {
+    fn as_ref(&self) -> &Item {
+        self.1
+    }
+}
+
+/// Takes from `starts` whenever there is room. Each rollout is given to `land` on a thread of its own.
+fn drive<'a, T: AsRef<Item> + Send>(
+    policy: &mut dyn Policy,
+    env: &'a dyn Environment,
+    starts: impl Iterator<Item = Start<'a, T>>,
+    limits: Limits,
+    land: &(dyn Fn(T, Rollout) + Sync),
+) -> Result<(), BackendError> {
     let abandoned = Interrupt::default();
-    let begin = |(index, attempt)| Job::new(index, attempt, env, limits, &abandoned);
-    let mut waiting = attempts.iter().copied().enumerate().map(begin);
-    let mut rollouts = Vec::from_iter(attempts.iter().map(|_| None));
+    let begin = |(index, start)| Job::new(index, start, env, limits, &abandoned);
+    let mut waiting = starts.enumerate().map(begin).fuse();
     std::thread::scope(|scope| {
         let (sender, returning) = mpsc::channel();
-        let (mut ready, mut away, is_batched) = (Vec::<Job>::new(), 0, policy.fork().is_none());
+        let (mut ready, mut away, is_batched) = (Vec::<Job<T>>::new(), 0, policy.fork().is_none());
         let mut run = || loop {
             ready.extend(waiting.by_ref().take(limits.concurrency.max(1) - away - ready.len()));
             if ready.is_empty() && away == 0 {
@@ -87,7 +127,7 @@ pub fn roll_out(
             }
             for job in ready.drain(..) {
                 let (own, sender) = (policy.fork(), sender.clone());
-                let work = move || _ = sender.send(catch_unwind(AssertUnwindSafe(|| job.advance(own))));
+                let work = move || _ = sender.send(catch_unwind(AssertUnwindSafe(|| job.advance(own, land))));
                 std::thread::Builder::new().spawn_scoped(scope, work).map_err(|error| {
                     BackendError::Failed(
                         format!("cannot start a thread: {error}; lower --concurrency").into(),
@@ -97,22 +137,21 @@ pub fn roll_out(
             }
             for back in gather(&returning, away, is_batched) {
                 away -= 1;
-                match back.unwrap_or_else(|panic| resume_unwind(panic))? {
-                    Back::Ready(job) => ready.push(*job),
-                    Back::Scored(index, rollout) => rollouts[index] = Some(rollout),
-                }
+                ready.extend(back.unwrap_or_else(|panic| resume_unwind(panic))?);
             }
         };
         run().inspect_err(|_: &BackendError| abandoned.raise())
-    })?;
-    let mut rollouts = Vec::from_iter(rollouts.into_iter().flatten());
-    env.review(&Vec::from_iter(attempts.iter().map(|attempt| attempt.item)), &mut rollouts);
-    for (Attempt { item, .. }, rollout) in attempts.iter().zip(&mut rollouts) {
+    })
+}
+
+/// Completes the grades. `items` has one for each rollout.
+fn review(env: &dyn Environment, items: &[&Item], rollouts: &mut [Rollout]) {
+    env.review(items, rollouts);
+    for (item, rollout) in items.iter().zip(rollouts) {
         if let Some(reward) = rollout.reward().filter(|reward| !reward.is_finite()) {
             rollout.grade = Err(RewardError(format!("the reward for {} is {reward}", item.origin)));
         }
     }
-    Ok(rollouts)
 }
 
 /// Waits for one of those that are away, and for as many more as come soon after.
@@ -124,7 +163,7 @@ fn gather<T>(returning: &Receiver<T>, away: usize, lingers: bool) -> impl Iterat
 }
 
 /// Gives each job its next reply, or the reason why it can have none.
-fn ask(policy: &mut dyn Policy, jobs: &mut [Job]) -> Result<(), BackendError> {
+fn ask<T: AsRef<Item>>(policy: &mut dyn Policy, jobs: &mut [Job<T>]) -> Result<(), BackendError> {
     loop {
         let mut asking = Vec::from_iter(jobs.iter_mut().filter(|job| job.failure.is_none()));
         if asking.is_empty() {
@@ -142,9 +181,10 @@ fn ask(policy: &mut dyn Policy, jobs: &mut [Job]) -> Result<(), BackendError> {
 }
 
 /// A rollout under way.
-struct Job<'a> {
+struct Job<'a, T> {
     index: usize,
-    attempt: Attempt<'a>,
+    task: T,
+    seed: u64,
     env: &'a dyn Environment,
     limits: Limits,
     abandoned: &'a Interrupt,
@@ -153,28 +193,23 @@ struct Job<'a> {
     failure: Option<String>,
 }
 
-enum Back<'a> {
-    Ready(Box<Job<'a>>),
-    Scored(usize, Rollout),
-}
-
-impl<'a> Job<'a> {
+impl<'a, T: AsRef<Item>> Job<'a, T> {
     fn new(
         index: usize,
-        attempt: Attempt<'a>,
+        Start { task, seed, agent }: Start<'a, T>,
         env: &'a dyn Environment,
         limits: Limits,
         abandoned: &'a Interrupt,
     ) -> Self {
-        let (episode, workspace) = attempt.item.begin(env.agent(attempt.item));
-        Self { index, attempt, env, limits, abandoned, episode, workspace, failure: None }
+        let (episode, workspace) = task.as_ref().begin(agent);
+        Self { index, task, seed, env, limits, abandoned, episode, workspace, failure: None }
     }
 
     fn request(&self) -> ReplyRequest<'_> {
         let Limits { max_tokens, max_length, temperature, .. } = self.limits;
         let seed = match self.episode.replies.len() {
-            0 => self.attempt.seed,
-            turn => Rng::at(&[self.attempt.seed, turn as u64]).next_u64(),
+            0 => self.seed,
+            turn => Rng::at(&[self.seed, turn as u64]).next_u64(),
         };
         ReplyRequest { max_length, temperature, seed, ..self.episode.request(max_tokens) }
     }
@@ -183,17 +218,17 @@ impl<'a> Job<'a> {
         self.episode.take(reply, self.workspace.agent);
     }
 
-    /// Goes as far as it can alone: with a policy of its own, to the end.
-    fn advance(mut self, mut policy: Option<Box<dyn Policy + Send>>) -> Result<Back<'a>, BackendError> {
-        let item = self.attempt.item;
+    /// Goes as far as it can alone: with a policy of its own, to the end. It comes back if it needs a reply.
+    fn advance(mut self, mut policy: Option<Box<dyn Policy + Send>>, land: &dyn Fn(T, Rollout)) -> Result<Option<Self>, BackendError> {
         let grade = loop {
+            let item = self.task.as_ref();
             if self.abandoned.is_raised() {
                 return Err(BackendError::Interrupted);
             } else if let Some(failure) = &self.failure {
                 break Err(RewardError(format!("{}: {failure}", item.origin)));
             }
             match (self.episode.next, &mut policy) {
-                (Next::Ask, None) => return Ok(Back::Ready(Box::new(self))),
+                (Next::Ask, None) => return Ok(Some(self)),
                 (Next::Ask, Some(policy)) => ask(policy.as_mut(), std::slice::from_mut(&mut self))?,
                 (Next::Act, _) => {
                     self.failure = self.episode.act(&self.workspace).err().map(|it| it.to_string())
@@ -201,7 +236,9 @@ impl<'a> Job<'a> {
                 (Next::Ended(_), _) => break self.env.reward(item, &self.episode, &self.workspace),
             }
         };
-        Ok(Back::Scored(self.index, Rollout { episode: self.episode, grade }))
+        drop(self.workspace);
+        land(self.task, Rollout { episode: self.episode, grade });
+        Ok(None)
     }
 }
 

@@ -1,4 +1,4 @@
-use std::sync::Barrier;
+use std::sync::{Barrier, Mutex};
 
 use clotho_core::{Message, Role, StopReason};
 
@@ -96,4 +96,25 @@ fn a_policy_that_fails_ends_them_all() {
 fn sampling_goes_on_while_a_rollout_is_away() {
     let rewards = Vec::from_iter(run(&["wait", "1", "0", "1", "wait"]).unwrap().iter().map(Rollout::reward));
     assert_eq!(rewards, [None, Some(1.0), Some(0.0), Some(1.0), None]);
+}
+
+#[test]
+fn a_stream_takes_groups_only_as_room_appears_and_finishes_each_once() {
+    for forks in [false, true] {
+        let finished = Mutex::new(Vec::new());
+        let groups = (0..20).map(|number| {
+            assert!(number - finished.lock().unwrap().len() <= 3, "group {number} was taken too early");
+            let item = Item::new(vec![Message::new(Role::User, number.to_string())], "", "");
+            Group { number, item, seeds: vec![1, 2] }
+        });
+        let limits = Limits { concurrency: 3, ..Limits::new(4, 0.0) };
+        let finish = |group: &Group, rollouts: Vec<Rollout>| {
+            let rewards = Vec::from_iter(rollouts.iter().map(Rollout::reward));
+            finished.lock().unwrap().push((group.number, rewards));
+        };
+        stream(&mut Echo { forks }, &Trusting(Barrier::new(2)), groups, limits, finish).unwrap();
+        let mut finished = finished.into_inner().unwrap();
+        finished.sort_by_key(|(number, _)| *number);
+        assert_eq!(finished, Vec::from_iter((0..20).map(|number| (number, vec![Some(number as f32); 2]))));
+    }
 }
