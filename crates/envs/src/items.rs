@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::reward::Reward;
 use crate::{EnvError, Item};
 
-static COLUMNS: [Column; 2] = [
+pub(crate) static COLUMNS: [Column; 2] = [
     Column::required(
         "prompt",
         &["prompts", "question", "questions", "problem", "query", "instruction", "input", "messages"],

@@ -24,13 +24,14 @@ mod source;
 mod split;
 
 pub use clotho_agent::{Episode, Workspace};
+pub use described::streamed::{Streamed, stream_items};
 pub use environment::{Environment, Grade, Item, RewardError, fingerprint};
 pub use error::EnvError;
 pub use load::{Loaded, Purpose, defaults, load, profile};
 pub use profile::Profile;
 pub use rated::Rated;
 pub use reward::{RewardName, Rule, closeness};
-pub use rollout::{Attempt, Limits, Rollout, roll_out};
+pub use rollout::{Attempt, Group, Limits, Rollout, roll_out, stream};
 pub use services::{JudgeChoice, RewardModel, Services};
 pub use source::Source;
 pub use split::PromptKey;

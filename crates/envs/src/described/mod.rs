@@ -4,6 +4,7 @@ mod generated;
 mod panel;
 mod rewards;
 mod scoring;
+pub(crate) mod streamed;
 mod template;
 mod text;
 
@@ -109,22 +110,14 @@ pub(crate) fn load(
     services: &dyn Services,
 ) -> Result<Loaded, EnvError> {
     let mut spec: Spec = profile.read()?;
-    let folder = Path::new(&profile.file).parent().filter(|it| it.is_dir()).unwrap_or(Path::new("."));
-    let agent = profile.agent(&[], source, services)?;
-    let scoring = Scoring::open(&mut spec, folder.to_owned(), &profile, services)?;
-    let confinement = &agent.settings.confinement;
-    if scoring.entries.iter().any(|entry| matches!(entry.kind, Kind::Http(_))) && !confinement.has_network() {
-        return Err(profile.fault("an `http` reward asks from inside the sandbox; add `network: true`"));
-    } else if scoring.entries.iter().any(Entry::needs_sandbox) && !agent.toolbox.needs_sandbox() {
-        confinement.check().map_err(|error| profile.fault(error))?;
-    }
+    let (agent, scoring) = equip(&mut spec, &profile, source, services)?;
 
-    let mut reader = Reader { folder, services, skipped: Vec::new() };
+    let mut reader = Reader { folder: folder(&profile), services, skipped: Vec::new() };
     let (items, held_out) = spec.rows(&mut reader, &profile.file, source, purpose)?;
     let mut skipped = reader.skipped;
     let mut convert = |rows: Vec<Row>| {
         let item = |(origin, fields): Row| {
-            spec.item(&origin, fields, &scoring).map_err(|why| skipped.push(format!("{origin}: {why}"))).ok()
+            spec.item(&origin, fields, &scoring.entries).map_err(|why| skipped.push(format!("{origin}: {why}"))).ok()
         };
         Vec::from_iter(rows.into_iter().filter_map(item))
     };
@@ -135,6 +128,22 @@ pub(crate) fn load(
         skipped,
         overlap,
     })
+}
+
+fn equip(spec: &mut Spec, profile: &Profile, source: &Source, services: &dyn Services) -> Result<(Agent, Scoring), EnvError> {
+    let agent = profile.agent(&[], source, services)?;
+    let scoring = Scoring::open(spec, folder(profile).to_owned(), profile, services)?;
+    let confinement = &agent.settings.confinement;
+    if scoring.entries.iter().any(|entry| matches!(entry.kind, Kind::Http(_))) && !confinement.has_network() {
+        return Err(profile.fault("an `http` reward asks from inside the sandbox; add `network: true`"));
+    } else if scoring.entries.iter().any(Entry::needs_sandbox) && !agent.toolbox.needs_sandbox() {
+        confinement.check().map_err(|error| profile.fault(error))?;
+    }
+    Ok((agent, scoring))
+}
+
+fn folder(profile: &Profile) -> &Path {
+    Path::new(&profile.file).parent().filter(|it| it.is_dir()).unwrap_or(Path::new("."))
 }
 
 impl Spec {
@@ -164,7 +173,7 @@ impl Spec {
         Ok((items, held_out))
     }
 
-    fn item(&self, origin: &str, mut fields: Fields, scoring: &Scoring) -> Result<Item, String> {
+    fn item(&self, origin: &str, mut fields: Fields, entries: &[Entry]) -> Result<Item, String> {
         let column = self.prompt_field.as_deref();
         let mut names = column.into_iter().chain(
             ["prompt", "question", "instruction", "messages"].into_iter().filter(|_| column.is_none()),
@@ -179,7 +188,7 @@ impl Spec {
         if let Some(system) = self.system_prompt.as_ref().filter(|_| prompt[0].role != Role::System) {
             prompt.insert(0, Message::new(Role::System, system.fill(&fields)?));
         }
-        scoring.entries.iter().try_for_each(|entry| entry.check(&fields))?;
+        entries.iter().try_for_each(|entry| entry.check(&fields))?;
         let filled =
             self.files.iter().map(|(path, text)| Ok::<_, String>((path.clone(), text.fill(&fields)?)));
         let mut files = filled.collect::<Result<Vec<_>, _>>()?;

@@ -29,7 +29,10 @@ impl Panel {
     pub fn grade(&self, cases: &[(String, Vec<&Episode>)]) -> Vec<Result<Vec<f32>, Unjudged>> {
         let prompts = Vec::from_iter(cases.iter().map(|(rubric, attempts)| prompt(rubric, attempts)));
         let requests = Vec::from_iter(prompts.iter().map(|messages| ReplyRequest::new(messages, MAX_TOKENS)));
-        let replies = self.0.lock().unwrap_or_else(PoisonError::into_inner).reply_each(&requests);
+        // Groups that finish side by side need not take turns at an endpoint.
+        let judge = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let own = judge().fork();
+        let replies = own.map_or_else(|| judge().reply_each(&requests), |mut own| own.reply_each(&requests));
         let scores = replies.into_iter().zip(cases).map(|(reply, (_, attempts))| {
             read(&reply.map_err(|error| Unjudged::Failed(error.to_string()))?, attempts.len())
         });
