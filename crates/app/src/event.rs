@@ -11,6 +11,14 @@ pub enum Event<'a> {
         done: usize,
         total: Option<usize>,
     },
+    /// A batch, in prompts.
+    Generating {
+        done: usize,
+        failed: usize,
+        total: usize,
+        tokens: u64,
+        pace: crate::batch::Pace,
+    },
     Downloading {
         file: &'a str,
         done: u64,

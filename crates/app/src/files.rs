@@ -13,7 +13,7 @@ use crate::{AppError, Result};
 
 /// The version of every record that this build writes, and the newest that it reads.
 const FORMAT: u64 = 1;
-const DRAFT: &str = ".draft-";
+pub(crate) const DRAFT: &str = ".draft-";
 
 #[derive(Serialize)]
 struct Versioned<'a, T> {

@@ -4,6 +4,7 @@
 mod adapters;
 mod adopting;
 mod archive;
+pub mod batch;
 pub mod comparing;
 mod config;
 mod corpus;

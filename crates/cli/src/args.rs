@@ -36,6 +36,7 @@ pub enum Command {
     Forget(crate::trajectories::Forget),
     Export(Box<crate::export::Export>),
     Judge(Box<crate::judge::Judge>),
+    Batch(Box<crate::batch::Batch>),
     /// Train a LoRA adapter
     #[command(subcommand)]
     Train(crate::train::TrainCommand),
@@ -228,7 +229,7 @@ fn first<S: Serializer>(values: &[String], serializer: S) -> Result<S::Ok, S::Er
     values.first().serialize(serializer)
 }
 
-fn as_mapping<S: Serializer>(pairs: &[(String, Value)], serializer: S) -> Result<S::Ok, S::Error> {
+pub fn as_mapping<S: Serializer>(pairs: &[(String, Value)], serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_map(pairs.iter().map(|(key, value)| (key, value)))
 }
 

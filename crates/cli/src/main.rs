@@ -3,6 +3,7 @@
 
 mod adapter;
 mod args;
+mod batch;
 mod chart;
 mod env;
 mod eval;
@@ -101,6 +102,7 @@ fn run(Cli { command, json }: Cli, app: &Arc<App>) -> Result<Output, AppError> {
         Command::Serve(command) => command.run(app)?,
         Command::Import(command) => command.run(app)?,
         Command::Export(command) => command.run(app)?,
+        Command::Batch(command) => command.run(app)?,
         Command::Judge(command) => command.run(app)?,
         Command::List(command) => command.run(app, json)?,
         Command::Show(command) => command.run(app)?,

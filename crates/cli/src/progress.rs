@@ -3,17 +3,21 @@
 use std::fmt::Display;
 use std::io::Write;
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use clotho_app::{Event, Metrics};
 use console::style;
-use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
+use indicatif::{HumanBytes, HumanDuration, ProgressBar, ProgressStyle};
 
-use crate::{chart, report};
+use crate::{batch, chart, report};
 
 const DOWNLOAD: &str = "{prefix} {bar:30.cyan} {bytes}/{total_bytes}, {bytes_per_sec}";
 const COUNTED: &str = "{prefix} {bar:30.cyan} {pos}/{len}";
 const UNCOUNTED: &str = "{prefix} {human_pos}, {per_sec:0}";
 const TRAINING: &str = "{prefix} {bar:30.cyan} {pos}/{len}, {eta} left\n{msg}";
+const GENERATING: &str = "{prefix} {bar:30.cyan} {pos}/{len}, {eta} left, {msg}";
+/// In place of a bar, in a log.
+const LINE_EVERY: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct Progress(Mutex<State>);
@@ -22,6 +26,7 @@ pub struct Progress(Mutex<State>);
 struct State {
     bar: Option<ProgressBar>,
     steps: Vec<Metrics>,
+    last_line: Option<Instant>,
 }
 
 /// Writes a line to stderr. If nobody is listening any more, the work goes on.
@@ -37,6 +42,10 @@ impl Progress {
             Event::Counting { label, done, total } => {
                 let template = if total.is_some() { COUNTED } else { UNCOUNTED };
                 state.advance(label, template, done as u64, total.unwrap_or_default() as u64);
+            }
+            Event::Generating { done, failed, total, tokens, pace } => {
+                state.advance("Generating", GENERATING, (done + failed) as u64, total as u64);
+                state.remark(batch::progress(tokens, failed, pace));
             }
             Event::Warning(text) => {
                 state.say(format!(
@@ -102,6 +111,16 @@ impl State {
             self.bar = Some(bar);
         }
         self.bar.iter().for_each(|bar| bar.set_position(done));
+    }
+
+    fn remark(&mut self, text: String) {
+        let Some(bar) = &self.bar else { return };
+        if bar.is_hidden() && self.last_line.get_or_insert_with(Instant::now).elapsed() >= LINE_EVERY {
+            let (done, total) = (bar.position(), bar.length().unwrap_or_default());
+            say(format!("{done}/{total}, {} left, {text}", HumanDuration(bar.eta())));
+            self.last_line = None;
+        }
+        bar.set_message(text);
     }
 
     fn step(&mut self, metrics: &Metrics) {

@@ -7,6 +7,8 @@ mod adapters;
 mod agents;
 mod bad_input;
 #[cfg(target_os = "linux")]
+mod batch;
+#[cfg(target_os = "linux")]
 mod comparing;
 #[cfg(target_os = "linux")]
 mod environments;
