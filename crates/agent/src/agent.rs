@@ -60,7 +60,10 @@ impl Default for AgentSettings {
 
 impl Agent {
     /// Refuses now what would fail in every rollout. `key` looks up the keys that tools need.
-    pub fn open(mut settings: AgentSettings, key: &dyn Fn(&str) -> Option<String>) -> Result<Self, AgentError> {
+    pub fn open(
+        mut settings: AgentSettings,
+        key: &dyn Fn(&str) -> Option<String>,
+    ) -> Result<Self, AgentError> {
         if settings.max_agent_turns == 0 {
             return Err(AgentError::Settings("max_agent_turns is 0; the model needs at least 1 turn".into()));
         }

@@ -246,7 +246,8 @@ fn object(text: &str) -> Result<Map<String, Value>, &'static str> {
 }
 
 fn distributions() -> Output {
-    let odds = |it: Distribution| Map::from_iter(it.odds.iter().map(|&(set, percent)| (set.into(), percent.into())));
+    let odds =
+        |it: Distribution| Map::from_iter(it.odds.iter().map(|&(set, percent)| (set.into(), percent.into())));
     let row = |it: Distribution| {
         let odds = it.odds.iter().map(|(toolset, percent)| format!("{toolset} {percent}"));
         [it.name.to_owned(), Vec::from_iter(odds).join(", ")]
@@ -270,19 +271,26 @@ pub fn progress(tokens: u64, failed: usize, Pace { limit, held }: Pace) -> Strin
 }
 
 fn batched(Batched { path, statistics, stopped, recorded }: &Batched) -> String {
-    let Statistics { total_prompts, finished_prompts, failed_prompts, skipped_lines, kept, usage, .. } = *statistics;
+    let Statistics { total_prompts, finished_prompts, failed_prompts, skipped_lines, kept, usage, .. } =
+        *statistics;
     let tools = statistics.tool_statistics.iter().map(|(name, it)| {
-        [printable(name), it.calls.count.to_string(), it.calls.failure.to_string(), format!("{:.1}%", it.success_rate)]
+        [
+            printable(name),
+            it.calls.count.to_string(),
+            it.calls.failure.to_string(),
+            format!("{:.1}%", it.success_rate),
+        ]
     });
     let tools = (tools.len() > 0).then(|| table(["tool", "calls", "failed", "success"], tools) + "\n");
     let left_out = statistics.left_out.iter().map(|(why, rows)| format!("{rows} {why}"));
     let reasoning = &statistics.reasoning_statistics;
     let (thinking, turns) = (reasoning.turns_with_reasoning, reasoning.total_assistant_turns as usize);
     let (read, written) = (HumanCount(usage.prompt_tokens), HumanCount(usage.completion_tokens));
-    let reward = statistics.reward.map(|all| match statistics.kept_reward.filter(|_| kept < statistics.rows) {
-        Some(kept) => format!("{kept:.2} in the kept rows, and {all:.2} in all"),
-        None => format!("{all:.2}"),
-    });
+    let reward =
+        statistics.reward.map(|all| match statistics.kept_reward.filter(|_| kept < statistics.rows) {
+            Some(kept) => format!("{kept:.2} in the kept rows, and {all:.2} in all"),
+            None => format!("{all:.2}"),
+        });
     let next = match stopped {
         Some(Stop::TokenBudget) => Some("the token budget is spent; raise it, and add --resume"),
         Some(Stop::Failures) => Some("too many prompts failed in a row; mend the cause, and add --resume"),
@@ -291,13 +299,23 @@ fn batched(Batched { path, statistics, stopped, recorded }: &Batched) -> String 
     let facts = fields([
         ("written", Some(format!("{} in {}", count(kept, "row"), path.display()))),
         ("left out", Some(Vec::from_iter(left_out).join(", ")).filter(|text| !text.is_empty())),
-        ("prompts", Some(format!("{finished_prompts} of {total_prompts}, in {:.1} s", statistics.duration_seconds))),
-        ("failed", (failed_prompts > 0).then(|| format!("{}, named in errors.jsonl", count(failed_prompts, "prompt")))),
+        (
+            "prompts",
+            Some(format!("{finished_prompts} of {total_prompts}, in {:.1} s", statistics.duration_seconds)),
+        ),
+        (
+            "failed",
+            (failed_prompts > 0)
+                .then(|| format!("{}, named in errors.jsonl", count(failed_prompts, "prompt"))),
+        ),
         ("skipped", (skipped_lines > 0).then(|| count(skipped_lines, "bad line"))),
         ("reward", reward),
         ("reasoning", Some(format!("in {thinking} of {}", count(turns, "turn")))),
         ("tokens", Some(format!("{}{read} in, {written} out", if usage.estimated { "about " } else { "" }))),
-        ("recorded", recorded.as_ref().map(|it| format!("{} new in the store", count(it.added, "trajectory")))),
+        (
+            "recorded",
+            recorded.as_ref().map(|it| format!("{} new in the store", count(it.added, "trajectory"))),
+        ),
         ("next", next.map(str::to_owned)),
     ]);
     tools.unwrap_or_default() + &facts

@@ -79,7 +79,11 @@ pub fn roll_out(
         let agent = env.agent(group[0].item).drawn(group[0].seed);
         group.iter().map(move |attempt| (attempt, agent))
     });
-    let starts = drawn.enumerate().map(|(index, (&Attempt { item, seed }, agent))| Start { task: Nth(index, item), seed, agent });
+    let starts = drawn.enumerate().map(|(index, (&Attempt { item, seed }, agent))| Start {
+        task: Nth(index, item),
+        seed,
+        agent,
+    });
     let slots = Vec::from_iter(attempts.iter().map(|_| OnceLock::new()));
     drive(policy, env, starts, limits, &|Nth(index, _), rollout| _ = slots[index].set(rollout))?;
     let mut rollouts = Vec::from_iter(slots.into_iter().filter_map(OnceLock::into_inner));
@@ -219,7 +223,11 @@ impl<'a, T: AsRef<Item>> Job<'a, T> {
     }
 
     /// Goes as far as it can alone: with a policy of its own, to the end. It comes back if it needs a reply.
-    fn advance(mut self, mut policy: Option<Box<dyn Policy + Send>>, land: &dyn Fn(T, Rollout)) -> Result<Option<Self>, BackendError> {
+    fn advance(
+        mut self,
+        mut policy: Option<Box<dyn Policy + Send>>,
+        land: &dyn Fn(T, Rollout),
+    ) -> Result<Option<Self>, BackendError> {
         let grade = loop {
             let item = self.task.as_ref();
             if self.abandoned.is_raised() {

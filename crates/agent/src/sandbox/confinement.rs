@@ -202,7 +202,10 @@ impl Plan {
                 .has_network()
                 .then(|| TcpListener::bind("127.0.0.1:0")?.local_addr())
                 .transpose()?;
-            Ok((folder, Cell { work: root.join("work"), root, image, cwd: None, port: port.map(|at| at.port()) }))
+            Ok((
+                folder,
+                Cell { work: root.join("work"), root, image, cwd: None, port: port.map(|at| at.port()) },
+            ))
         };
         make().map_err(|error: std::io::Error| {
             SandboxError(format!("cannot make a sandbox's folder: {error}; check TMPDIR"))

@@ -175,7 +175,8 @@ impl Toolbox {
         is_trusted: bool,
     ) -> Result<String, CallError> {
         let spare = if is_trusted { local() } else { Vec::new() };
-        let Some(tool) = self.tools.iter().map(Arc::as_ref).chain(&spare).find(|tool| tool.name == name) else {
+        let Some(tool) = self.tools.iter().map(Arc::as_ref).chain(&spare).find(|tool| tool.name == name)
+        else {
             let names = Vec::from_iter(self.names()).join(", ");
             return Err(CallError::Told(format!("there is no tool `{name:.80}`; the tools are: {names}")));
         };

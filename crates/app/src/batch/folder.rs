@@ -61,14 +61,15 @@ impl Folder {
     /// whether it is. A run that failed before its first row has nothing, and may start afresh.
     pub fn check(path: &Path, resume: bool) -> Result<bool> {
         let is_ours = path.join(MANIFEST).exists();
-        let is_spare = |name: &str| {
-            name.starts_with('.') || is_ours && [MANIFEST, CHECKPOINT, ERRORS].contains(&name)
-        };
+        let is_spare =
+            |name: &str| name.starts_with('.') || is_ours && [MANIFEST, CHECKPOINT, ERRORS].contains(&name);
         let names = names(path);
         let why = match () {
             () if names.iter().all(|name| is_spare(name)) => return Ok(false),
             () if is_ours && resume => return Ok(true),
-            () if is_ours => "holds a run already; add --resume to go on with it, or choose another --run-name",
+            () if is_ours => {
+                "holds a run already; add --resume to go on with it, or choose another --run-name"
+            }
             () if names.iter().any(|name| Shard::of_folder(name).is_some()) => {
                 "holds the shards of a run; give --shard or --merge, or choose another --run-name"
             }
@@ -90,7 +91,12 @@ impl Folder {
         let is_resumed = Self::check(path, resume)?;
         if is_resumed {
             let earlier = Self::open(path)?.manifest;
-            let refuse = |why| AppError::Input(format!("cannot resume {}: {why}, or choose another --run-name", path.display()));
+            let refuse = |why| {
+                AppError::Input(format!(
+                    "cannot resume {}: {why}, or choose another --run-name",
+                    path.display()
+                ))
+            };
             if let Some(change) = earlier.terms.change(&manifest.terms) {
                 return Err(refuse(format!("{change} since the checkpoint; put that back")));
             } else if manifest.total_prompts < earlier.total_prompts {
@@ -121,16 +127,23 @@ impl Folder {
         let shards = (0..count).map(|index| Shard { index, count });
         if let Some(first) = shards.clone().find(|shard| !found.contains(shard)) {
             let (missing, first) = (count - found.len(), first.folder());
-            return refuse(format!("it lacks {missing} of its {count} shards, first {first}; run them, or copy their folders here"));
+            return refuse(format!(
+                "it lacks {missing} of its {count} shards, first {first}; run them, or copy their folders here"
+            ));
         }
-        let folders = shards.map(|shard| Self::open(&root.join(shard.folder()))).collect::<Result<Vec<_>>>()?;
+        let folders =
+            shards.map(|shard| Self::open(&root.join(shard.folder()))).collect::<Result<Vec<_>>>()?;
         let first = &folders[0].manifest;
         for (index, Self { path, manifest, .. }) in folders.iter().enumerate() {
-            let sizes = (first.total_prompts != manifest.total_prompts).then(|| "--max-samples has changed".into());
+            let sizes =
+                (first.total_prompts != manifest.total_prompts).then(|| "--max-samples has changed".into());
             if manifest.shard != Some(Shard { index, count }) {
                 return refuse(format!("{} is another shard than its name says; rename it", path.display()));
             } else if let Some(change) = first.terms.change(&manifest.terms).or(sizes) {
-                return refuse(format!("{change} between the first shard and {}; run them alike", path.display()));
+                return refuse(format!(
+                    "{change} between the first shard and {}; run them alike",
+                    path.display()
+                ));
             }
         }
         Ok(folders)

@@ -68,7 +68,11 @@ impl App {
         let (ledger, redactor) = (Ledger::recover(folder, settings.filters())?, self.redactor()?);
         let total = folder.manifest.prompts().len();
         if ledger.done > 0 {
-            self.tell(Event::Notice(&format!("Resuming: {} of {} done", ledger.done, count(total, "prompt"))));
+            self.tell(Event::Notice(&format!(
+                "Resuming: {} of {} done",
+                ledger.done,
+                count(total, "prompt")
+            )));
         }
         let (failures, failures_in_a_row, last_failure, stop, fault) = Default::default();
         let shift = Shift {
@@ -83,11 +87,14 @@ impl App {
         let streamed = std::thread::scope(|scope| {
             let ((_running, ended), shift, endpoint) = (mpsc::channel(), &shift, model.endpoint.as_ref());
             scope.spawn(move || shift.watch(&ended, endpoint));
-            let finish = |group: &Group, rollouts: Vec<Rollout>| _ = shift.unless_faulty(shift.finish(group, &rollouts));
+            let finish = |group: &Group, rollouts: Vec<Rollout>| {
+                _ = shift.unless_faulty(shift.finish(group, &rollouts))
+            };
             stream(&mut model.policy, env, shift.groups(prompts), model.limits, finish)
         });
         let (saved, seconds) = (shift.checkpoint(), shift.seconds());
-        let State { ledger, last_failure, stop, fault, .. } = shift.state.into_inner().unwrap_or_else(PoisonError::into_inner);
+        let State { ledger, last_failure, stop, fault, .. } =
+            shift.state.into_inner().unwrap_or_else(PoisonError::into_inner);
         folder.manifest.seconds = seconds;
 
         let (done, path) = (ledger.done, folder.path.display());
@@ -96,12 +103,19 @@ impl App {
             _ if self.interrupt.is_raised() && done < total => "stopped".into(),
             (_, Err(error)) if !matches!(error, BackendError::Interrupted) => error.to_string(),
             _ if done == 0 && total > 0 => {
-                let why = if last_failure.is_empty() { "failed tries have spent --token-budget" } else { &last_failure };
+                let why = if last_failure.is_empty() {
+                    "failed tries have spent --token-budget"
+                } else {
+                    &last_failure
+                };
                 return Err(AppError::Failed(format!("no prompt was finished: {why}")));
             }
             _ => return Ok(stop),
         };
-        Err(AppError::Failed(format!("{cause}. {path} has {done} of {}; add --resume to go on", count(total, "prompt"))))
+        Err(AppError::Failed(format!(
+            "{cause}. {path} has {done} of {}; add --resume to go on",
+            count(total, "prompt")
+        )))
     }
 }
 
@@ -113,14 +127,18 @@ impl Shift<'_> {
             Group { number, item, seeds: (0..self.settings.samples_per_prompt.get()).map(seed).collect() }
         };
         let items = prompts.into_items().map_while(|item| self.unless_faulty(item));
-        items.filter(|(index, _)| !self.state().ledger.is_done(*index)).take_while(|_| self.may_begin()).map(group)
+        items
+            .filter(|(index, _)| !self.state().ledger.is_done(*index))
+            .take_while(|_| self.may_begin())
+            .map(group)
     }
 
     fn may_begin(&self) -> bool {
         let mut state = self.state();
         if state.failures_in_a_row >= MOST_FAILURES_IN_A_ROW {
             state.stop = Some(Stop::Failures);
-        } else if self.settings.token_budget.is_some_and(|budget| state.ledger.tokens.total() >= budget.get()) {
+        } else if self.settings.token_budget.is_some_and(|budget| state.ledger.tokens.total() >= budget.get())
+        {
             state.stop = Some(Stop::TokenBudget);
         }
         state.stop.is_none() && state.fault.is_none() && !self.app.interrupt.is_raised()
@@ -158,7 +176,10 @@ impl Shift<'_> {
         if state.failures <= MOST_WARNED || self.settings.verbose {
             self.app.warn(format!("prompt {prompt_index} failed: {error}"));
         } else if state.failures == MOST_WARNED + 1 {
-            self.app.warn(format!("more prompts failed; {} names them all", self.folder.path.join(ERRORS).display()));
+            self.app.warn(format!(
+                "more prompts failed; {} names them all",
+                self.folder.path.join(ERRORS).display()
+            ));
         }
         state.last_failure = error;
         Ok(())
@@ -221,7 +242,13 @@ impl Shift<'_> {
 
 /// Why a rollout gives no row: its model, sandbox or reward failed, or it had no room to say anything.
 fn failure(rollout: &Rollout, item: &Item) -> Option<String> {
-    let is_mute = rollout.is_truncated() && matches!(&rollout.episode.replies[..], [only] if only.text.is_empty() && only.calls.is_empty());
-    let mute = || format!("{}: the reply was cut off before its first word; shorten the prompt, or raise --max-tokens", item.origin);
+    let is_mute = rollout.is_truncated()
+        && matches!(&rollout.episode.replies[..], [only] if only.text.is_empty() && only.calls.is_empty());
+    let mute = || {
+        format!(
+            "{}: the reply was cut off before its first word; shorten the prompt, or raise --max-tokens",
+            item.origin
+        )
+    };
     rollout.grade.as_ref().err().map(ToString::to_string).or_else(|| is_mute.then(mute))
 }

@@ -88,7 +88,9 @@ impl Ledger {
             let counted = batches.map(|(batch, marks)| {
                 (batch, [DONE, EARLIER, DISCARDED].map(|mark| marks.iter().filter(|it| it.has(mark)).count()))
             });
-            for (nth, (batch, [done, skipped, discarded])) in counted.filter(|(_, [done, ..])| *done > 0).enumerate() {
+            for (nth, (batch, [done, skipped, discarded])) in
+                counted.filter(|(_, [done, ..])| *done > 0).enumerate()
+            {
                 let stats = json!({ "processed": done - skipped, "skipped": skipped, "discarded_no_reasoning": discarded });
                 write!(file, "{}\n    \"{batch}\": {stats}", if nth == 0 { "" } else { "," })?;
             }

@@ -135,7 +135,10 @@ impl Filters {
             (row.reasoning_turns == 0 && self.require_reasoning, Exclusion::NoReasoning),
             (!row.completed && self.completed_only, Exclusion::Incomplete),
             // Weights that add up to the bar on paper may fall just short.
-            (row.reward.zip(self.min_reward).is_some_and(|(reward, bar)| reward < bar - 1e-6), Exclusion::LowReward),
+            (
+                row.reward.zip(self.min_reward).is_some_and(|(reward, bar)| reward < bar - 1e-6),
+                Exclusion::LowReward,
+            ),
         ];
         tests.into_iter().find_map(|(fails, exclusion)| fails.then_some(exclusion))
     }

@@ -16,9 +16,9 @@ mod statistics;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use clotho_agent::Agent;
 pub use clotho_agent::Distribution;
 use clotho_agent::tools::Toolbox;
-use clotho_agent::Agent;
 use clotho_envs::{Item, Streamed, stream_items};
 use serde::Serialize;
 use serde_json::{Map, Value};
@@ -93,8 +93,13 @@ impl App {
             seconds: 0.0,
         };
         let mut folder = Folder::claim(&path, manifest, settings.resume)?;
-        let stopped =
-            self.generate(&mut folder, prompts, (&mut model, env.as_ref()), &settings, request.api_key.clone())?;
+        let stopped = self.generate(
+            &mut folder,
+            prompts,
+            (&mut model, env.as_ref()),
+            &settings,
+            request.api_key.clone(),
+        )?;
         let statistics = merge::merge(std::slice::from_ref(&folder), &path, &settings)?.0;
         self.deliver(&path, statistics, stopped, &settings)
     }
@@ -119,10 +124,18 @@ impl App {
     }
 
     /// All that is done with `trajectories.jsonl` once it has been written.
-    fn deliver(&self, dir: &Path, statistics: Statistics, stopped: Option<Stop>, settings: &Settings) -> Result<Batched> {
+    fn deliver(
+        &self,
+        dir: &Path,
+        statistics: Statistics,
+        stopped: Option<Stop>,
+        settings: &Settings,
+    ) -> Result<Batched> {
         let path = dir.join(merge::TRAJECTORIES);
         if statistics.kept == 0 && statistics.rows > 0 {
-            self.warn("the filters left out every row. The batch files have them all, and --merge tries others");
+            self.warn(
+                "the filters left out every row. The batch files have them all, and --merge tries others",
+            );
         }
         if statistics.usage.estimated {
             self.warn("the endpoint did not count all its tokens, so some are estimated, at 4 bytes each");

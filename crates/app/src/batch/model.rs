@@ -47,12 +47,15 @@ impl App {
         let preamble = Arc::new(Preamble { system, prefill: prefill.unwrap_or_default() });
         let workers = settings.workers();
         let max_tokens = settings.max_tokens.map_or(LOCAL_MAX_TOKENS, NonZero::get);
-        let limits =
-            Limits { concurrency: workers.get(), ..Limits::new(max_tokens, settings.temperature.unwrap_or(1.0)) };
+        let limits = Limits {
+            concurrency: workers.get(),
+            ..Limits::new(max_tokens, settings.temperature.unwrap_or(1.0))
+        };
 
         let Some(base_url) = settings.base_url.clone() else {
             if key.is_some() || settings.key_env.is_some() || !fields(settings, false).is_empty() {
-                let why = "keys, providers, reasoning and --extra-body are settings of an endpoint; add --base-url";
+                let why =
+                    "keys, providers, reasoning and --extra-body are settings of an endpoint; add --base-url";
                 return Err(AppError::Input(why.into()));
             }
             let inner = self.resident(&machine.model, machine, workers).map_err(|error| match error {
@@ -61,13 +64,19 @@ impl App {
                 }
                 error => error,
             })?;
-            return Ok(Model { policy: Primed { inner, preamble, is_remote: false }, limits, endpoint: None });
+            return Ok(Model {
+                policy: Primed { inner, preamble, is_remote: false },
+                limits,
+                endpoint: None,
+            });
         };
         let is_openrouter = clotho_remote::origin(&base_url).is_some_and(|origin| origin == OPENROUTER);
         let own_key = (is_openrouter && self.key(OPENROUTER_KEY).is_some()).then(|| OPENROUTER_KEY.into());
         // What the user has not chosen is left to the server.
-        let unset = [("max_tokens", settings.max_tokens.is_none()), ("temperature", settings.temperature.is_none())];
-        let mut extra = Map::from_iter(unset.into_iter().filter(|it| it.1).map(|it| (it.0.into(), Value::Null)));
+        let unset =
+            [("max_tokens", settings.max_tokens.is_none()), ("temperature", settings.temperature.is_none())];
+        let mut extra =
+            Map::from_iter(unset.into_iter().filter(|it| it.1).map(|it| (it.0.into(), Value::Null)));
         extra.extend(fields(settings, is_openrouter));
         let remote = Remote {
             base_url,
@@ -86,7 +95,8 @@ impl App {
 /// Those that the flags add to each request.
 fn fields(settings: &Settings, is_openrouter: bool) -> Map<String, Value> {
     let list = |names: &Option<String>| {
-        let names = names.iter().flat_map(|names| names.split(',')).map(str::trim).filter(|it| !it.is_empty());
+        let names =
+            names.iter().flat_map(|names| names.split(',')).map(str::trim).filter(|it| !it.is_empty());
         json!(Some(Vec::from_iter(names)).filter(|names| !names.is_empty()))
     };
     let provider = given([
@@ -122,7 +132,8 @@ fn read_prefill(file: &Path) -> Result<Vec<Message>> {
 
 impl Preamble {
     fn before(&self, messages: &[Message]) -> Vec<Message> {
-        let (own, rest) = messages.split_at(messages.first().is_some_and(|it| it.role == Role::System).into());
+        let (own, rest) =
+            messages.split_at(messages.first().is_some_and(|it| it.role == Role::System).into());
         let system = Vec::from_iter(own.iter().map(|it| it.content.as_str()).chain(self.system.as_deref()));
         let system = (!system.is_empty()).then(|| Message::new(Role::System, system.join("\n\n")));
         system.into_iter().chain(self.prefill.iter().chain(rest).cloned()).collect()
@@ -132,7 +143,8 @@ impl Preamble {
 impl Policy for Primed {
     fn reply(&mut self, requests: &[ReplyRequest<'_>]) -> Result<Vec<Reply>, PolicyError> {
         let shown = Vec::from_iter(requests.iter().map(|request| self.preamble.before(request.messages)));
-        let primed = requests.iter().zip(&shown).map(|(request, messages)| ReplyRequest { messages, ..*request });
+        let primed =
+            requests.iter().zip(&shown).map(|(request, messages)| ReplyRequest { messages, ..*request });
         match self.inner.reply(&Vec::from_iter(primed)) {
             Err(PolicyError::Backend(BackendError::Failed(why))) if self.is_remote => {
                 Err(PolicyError::Prompt { index: 0, reason: why.to_string() })

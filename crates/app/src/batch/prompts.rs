@@ -38,7 +38,8 @@ impl Prompts {
         dataset: &Path,
         settings: &Settings,
     ) -> Result<Self> {
-        let (shard, most) = (settings.shard.unwrap_or(Shard::WHOLE), settings.max_samples.map_or(usize::MAX, NonZero::get));
+        let (shard, most) =
+            (settings.shard.unwrap_or(Shard::WHOLE), settings.max_samples.map_or(usize::MAX, NonZero::get));
         let mut spool = BufWriter::new(tempfile::tempfile().map_err(no_room)?);
         let (mut hash, mut usable) = (Sha256::new(), 0);
         let (mut skipped, mut first_skipped, mut with_images, mut first_image) = (0, None, 0, None);
@@ -59,7 +60,8 @@ impl Prompts {
                     continue;
                 }
             };
-            let content = serde_json::to_string(&(prompt, answer, tools, files, &fields)).map_err(|it| no_room(it.into()))?;
+            let content = serde_json::to_string(&(prompt, answer, tools, files, &fields))
+                .map_err(|it| no_room(it.into()))?;
             hash.update(&content);
             if usable < most && shard.has(usable) {
                 writeln!(spool, "[{usable},{},{content}]", json!(origin)).map_err(no_room)?;
@@ -73,13 +75,19 @@ impl Prompts {
         let (name, lines) = (dataset.display(), count(skipped, "bad line"));
         match first_skipped {
             Some(first) if usable == 0 => {
-                return Err(AppError::Input(format!("{name} has no usable prompt, and {lines}. The first is {first}")));
+                return Err(AppError::Input(format!(
+                    "{name} has no usable prompt, and {lines}. The first is {first}"
+                )));
             }
             Some(first) if settings.strict => {
-                return Err(AppError::Input(format!("{name} has {lines}, and --strict allows none. The first is {first}")));
+                return Err(AppError::Input(format!(
+                    "{name} has {lines}, and --strict allows none. The first is {first}"
+                )));
             }
             None if usable == 0 => {
-                return Err(AppError::Input(format!(r#"{name} is empty; give it lines such as {{"prompt": "..."}}"#)));
+                return Err(AppError::Input(format!(
+                    r#"{name} is empty; give it lines such as {{"prompt": "..."}}"#
+                )));
             }
             Some(_) if skipped > MOST_NAMED && !settings.verbose => {
                 app.warn(format!("skipped {lines} of {name}; --verbose names them all"));

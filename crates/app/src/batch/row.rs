@@ -86,10 +86,16 @@ pub(super) struct Scribe<'a> {
 }
 
 impl<'a> Scribe<'a> {
-    pub fn row(&self, [prompt_index, sample_index]: [usize; 2], rollout: &Rollout, toolsets: &'a [&'a str]) -> Row<'a> {
+    pub fn row(
+        &self,
+        [prompt_index, sample_index]: [usize; 2],
+        rollout: &Rollout,
+        toolsets: &'a [&'a str],
+    ) -> Row<'a> {
         let (episode, terms) = (&rollout.episode, self.terms);
         let replies = || episode.work().iter().filter(|message| message.role == Role::Assistant);
-        let mut tool_stats = BTreeMap::from_iter(terms.tools.iter().map(|name| (name.clone(), Calls::default())));
+        let mut tool_stats =
+            BTreeMap::from_iter(terms.tools.iter().map(|name| (name.clone(), Calls::default())));
         count_calls(episode.work(), &mut tool_stats);
         let grade = rollout.grade.as_ref().ok().filter(|_| terms.rewards.is_some());
         let parts = grade.iter().flat_map(|grade| &grade.parts);
@@ -99,7 +105,11 @@ impl<'a> Scribe<'a> {
             toolsets_used: toolsets,
             tool_error_counts: tool_stats.iter().map(|(name, calls)| (name.clone(), calls.failure)).collect(),
             rewards: parts.map(|(name, score)| Part { name: name.clone(), score: *score }).collect(),
-            metadata: Metadata { batch_num: prompt_index / terms.batch_size, timestamp: now(), model: &terms.model },
+            metadata: Metadata {
+                batch_num: prompt_index / terms.batch_size,
+                timestamp: now(),
+                model: &terms.model,
+            },
             conversations: sharegpt::write(&messages, tools.as_ref()),
             facts: Facts {
                 prompt_index,
@@ -142,7 +152,11 @@ fn count_calls(work: &[Message], stats: &mut BTreeMap<String, Calls>) {
         for call in &reply.tool_calls {
             let failed = results.next().map(|result| is_failure(&result.content));
             if let Some(calls) = stats.get_mut(&call.name) {
-                *calls += Calls { count: 1, success: (failed == Some(false)).into(), failure: (failed == Some(true)).into() };
+                *calls += Calls {
+                    count: 1,
+                    success: (failed == Some(false)).into(),
+                    failure: (failed == Some(true)).into(),
+                };
             }
         }
     }
@@ -151,8 +165,13 @@ fn count_calls(work: &[Message], stats: &mut BTreeMap<String, Calls>) {
 /// By Hermes's rule, under which a command that exits with an error has still been run.
 fn is_failure(result: &str) -> bool {
     match serde_json::from_str::<Value>(result) {
-        Ok(json) => !json["error"].is_null() || !json["content"]["error"].is_null() || json["success"] == false,
-        Err(_) => result.is_empty() || result.trim_start().get(..6).is_some_and(|it| it.eq_ignore_ascii_case("error:")),
+        Ok(json) => {
+            !json["error"].is_null() || !json["content"]["error"].is_null() || json["success"] == false
+        }
+        Err(_) => {
+            result.is_empty()
+                || result.trim_start().get(..6).is_some_and(|it| it.eq_ignore_ascii_case("error:"))
+        }
     }
 }
 
@@ -166,16 +185,23 @@ fn invalid_calls(episode: &Episode) -> usize {
 impl Tokens {
     pub(super) fn of(episode: &Episode) -> Self {
         let size = |message: &Message| {
-            let calls = message.tool_calls.iter().map(|call| call.name.len() + call.arguments.to_string().len());
+            let calls =
+                message.tool_calls.iter().map(|call| call.name.len() + call.arguments.to_string().len());
             message.content.len() + message.reasoning.as_ref().map_or(0, String::len) + calls.sum::<usize>()
         };
         let estimate = |bytes: usize| (bytes as u64).div_ceil(BYTES_PER_TOKEN);
-        let (messages, tools) = (&episode.messages, episode.tools.as_ref().map_or(0, |tools| tools.json().len()));
-        let places = (episode.prompt().len()..messages.len()).filter(|&at| messages[at].role == Role::Assistant);
+        let (messages, tools) =
+            (&episode.messages, episode.tools.as_ref().map_or(0, |tools| tools.json().len()));
+        let places =
+            (episode.prompt().len()..messages.len()).filter(|&at| messages[at].role == Role::Assistant);
         let mut total = Self::default();
         for (at, reply) in places.zip(&episode.replies) {
             total += match reply.usage {
-                Some(it) => Self { prompt_tokens: it.prompt_tokens, completion_tokens: it.completion_tokens, estimated: false },
+                Some(it) => Self {
+                    prompt_tokens: it.prompt_tokens,
+                    completion_tokens: it.completion_tokens,
+                    estimated: false,
+                },
                 None => Self {
                     prompt_tokens: estimate(tools + messages[..at].iter().map(size).sum::<usize>()),
                     completion_tokens: estimate(size(&messages[at])),
@@ -213,8 +239,10 @@ mod tests {
 
     #[test]
     fn a_result_fails_by_its_error_and_not_by_its_exit_code() {
-        let failures = [r#"{"error": "x"}"#, r#"{"content": {"error": 1}}"#, r#"{"success": false}"#, "", " ERROR: x"];
-        let successes = [r#"{"exit_code": 1, "error": null}"#, r#"{"content": "error"}"#, "[]", "no error: é", "ééé"];
+        let failures =
+            [r#"{"error": "x"}"#, r#"{"content": {"error": 1}}"#, r#"{"success": false}"#, "", " ERROR: x"];
+        let successes =
+            [r#"{"exit_code": 1, "error": null}"#, r#"{"content": "error"}"#, "[]", "no error: é", "ééé"];
         assert_eq!((failures.map(is_failure), successes.map(is_failure)), ([true; 5], [false; 5]));
     }
 }

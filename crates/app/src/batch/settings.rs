@@ -180,14 +180,19 @@ impl Settings {
             _ if exceeds(Some(self.samples_per_prompt), MOST_SAMPLES) => {
                 format!("--samples-per-prompt is at most {MOST_SAMPLES}; lower it")
             }
-            _ if self.temperature.is_some_and(|it| it < 0.0) => "--temperature cannot be negative; try 1".into(),
+            _ if self.temperature.is_some_and(|it| it < 0.0) => {
+                "--temperature cannot be negative; try 1".into()
+            }
             _ if self.temperature == Some(0.0) && self.samples_per_prompt.get() > 1 => {
                 "at --temperature 0 the samples of a prompt would all be the same; try 1".into()
             }
             _ if self.reward.is_some() && self.rubric.is_some() => {
-                "--reward and --rubric each score a row; to combine them, list both in a YAML file for --env".into()
+                "--reward and --rubric each score a row; to combine them, list both in a YAML file for --env"
+                    .into()
             }
-            _ if self.judge_model.is_none() && (self.judge_base_url.is_some() || self.judge_key_env.is_some()) => {
+            _ if self.judge_model.is_none()
+                && (self.judge_base_url.is_some() || self.judge_key_env.is_some()) =>
+            {
                 "the judge has no name; add --judge-model".into()
             }
             (Some(dataset), Some(model)) => return Ok((dataset, model)),
@@ -255,7 +260,9 @@ impl FromStr for Shard {
             let (index, count) = text.split_once('/')?;
             Some(Self { index: index.trim().parse().ok()?, count: count.trim().parse().ok()? })
         };
-        parse().filter(|it| it.index < it.count).ok_or("expected I/N with I counted from 0, such as 0/8 to 7/8")
+        parse()
+            .filter(|it| it.index < it.count)
+            .ok_or("expected I/N with I counted from 0, such as 0/8 to 7/8")
     }
 }
 

@@ -91,8 +91,12 @@ impl Tally {
     pub fn close(self, run_name: &str, folders: &[Folder], ledger: &Ledger) -> Statistics {
         let (manifests, first) = (folders.iter().map(|folder| &folder.manifest), &folders[0].manifest);
         let rates = |(name, calls): (String, Calls)| {
-            let percent = |part: u64| hundredths(100.0 * part as f64 / (calls.success + calls.failure).max(1) as f64);
-            (name, ToolUse { calls, success_rate: percent(calls.success), failure_rate: percent(calls.failure) })
+            let percent =
+                |part: u64| hundredths(100.0 * part as f64 / (calls.success + calls.failure).max(1) as f64);
+            (
+                name,
+                ToolUse { calls, success_rate: percent(calls.success), failure_rate: percent(calls.failure) },
+            )
         };
         Statistics {
             run_name: run_name.into(),

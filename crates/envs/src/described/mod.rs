@@ -117,7 +117,9 @@ pub(crate) fn load(
     let mut skipped = reader.skipped;
     let mut convert = |rows: Vec<Row>| {
         let item = |(origin, fields): Row| {
-            spec.item(&origin, fields, &scoring.entries).map_err(|why| skipped.push(format!("{origin}: {why}"))).ok()
+            spec.item(&origin, fields, &scoring.entries)
+                .map_err(|why| skipped.push(format!("{origin}: {why}")))
+                .ok()
         };
         Vec::from_iter(rows.into_iter().filter_map(item))
     };
@@ -130,7 +132,12 @@ pub(crate) fn load(
     })
 }
 
-fn equip(spec: &mut Spec, profile: &Profile, source: &Source, services: &dyn Services) -> Result<(Agent, Scoring), EnvError> {
+fn equip(
+    spec: &mut Spec,
+    profile: &Profile,
+    source: &Source,
+    services: &dyn Services,
+) -> Result<(Agent, Scoring), EnvError> {
     let agent = profile.agent(&[], source, services)?;
     let scoring = Scoring::open(spec, folder(profile).to_owned(), profile, services)?;
     let confinement = &agent.settings.confinement;

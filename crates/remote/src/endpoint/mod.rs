@@ -129,7 +129,8 @@ impl Policy for Endpoint {
             let patience = self.patience;
             std::thread::spawn(move || {
                 let indices = std::iter::repeat_with(|| taken.fetch_add(1, Ordering::Relaxed));
-                let mut replies = indices.map_while(|index| Some((index, shared.ask(bodies.get(index)?, patience))));
+                let mut replies =
+                    indices.map_while(|index| Some((index, shared.ask(bodies.get(index)?, patience))));
                 replies.all(|reply| sender.send(reply).is_ok())
             });
         }
@@ -194,7 +195,9 @@ impl Shared {
             tries += 1;
             let (status, outcome) = match self.post(body) {
                 Ok((status, headers, body)) => self.read(status, &headers, &body),
-                Err(error) if tries <= self.settings.retry.retries || self.has_answered.load(Ordering::Relaxed) => {
+                Err(error)
+                    if tries <= self.settings.retry.retries || self.has_answered.load(Ordering::Relaxed) =>
+                {
                     return Err(Failure::transient(self.unreachable(error)));
                 }
                 Err(error) => return Err(Failure::Final(self.unreachable(error))),
@@ -226,7 +229,12 @@ impl Shared {
     }
 
     /// With the status that the server meant.
-    fn read(&self, status: StatusCode, headers: &HeaderMap, body: &[u8]) -> (StatusCode, Result<Reply, Failure<Error>>) {
+    fn read(
+        &self,
+        status: StatusCode,
+        headers: &HeaderMap,
+        body: &[u8],
+    ) -> (StatusCode, Result<Reply, Failure<Error>>) {
         let Choice { message, outcome } = Dialect::Chat.read_reply(status.as_u16(), body).swap_remove(0);
         if outcome.failed() {
             let cause = outcome.error.as_deref().unwrap_or("the reply was cancelled");

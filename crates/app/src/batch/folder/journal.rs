@@ -55,12 +55,17 @@ impl Folder {
         let (mut rows, mut seen) = (Vec::<Saved>::new(), HashSet::new());
         self.read(&self.batch_file(batch), |facts: Facts, span| {
             let index = facts.prompt_index;
-            let is_own = index / terms.batch_size == batch && shard.has(index) && index < self.manifest.total_prompts;
+            let is_own =
+                index / terms.batch_size == batch && shard.has(index) && index < self.manifest.total_prompts;
             match rows.first().map(|first| first.facts.prompt_index) {
                 _ if !is_own => return Err(format!("prompt {index} does not belong in this file")),
-                Some(open) if open != index => return Err(format!("prompt {open} lacks some of its samples")),
+                Some(open) if open != index => {
+                    return Err(format!("prompt {open} lacks some of its samples"));
+                }
                 None if !seen.insert(index) => return Err(format!("prompt {index} is there twice")),
-                _ if facts.sample_index != rows.len() => return Err(format!("prompt {index} lacks some of its samples")),
+                _ if facts.sample_index != rows.len() => {
+                    return Err(format!("prompt {index} lacks some of its samples"));
+                }
                 _ => rows.push(Saved { facts, span }),
             }
             if rows.len() == terms.samples_per_prompt.get() {
@@ -115,7 +120,8 @@ impl Folder {
             } else if line.trim_ascii().is_empty() {
                 continue;
             }
-            let record = serde_json::from_slice(&line).map_err(|_| "this is not a row that `clotho batch` wrote".into());
+            let record = serde_json::from_slice(&line)
+                .map_err(|_| "this is not a row that `clotho batch` wrote".into());
             let may_end = record.and_then(|record| take(record, start..length)).map_err(|why| {
                 let cure = "delete all the lines of that prompt, and --resume asks for it again";
                 AppError::Input(format!("{}:{number}: {why}; {cure}", path.display()))
@@ -125,7 +131,9 @@ impl Folder {
         let mended = match whole {
             _ if self.lock.is_none() => Ok(()),
             0 => fs::remove_file(path),
-            _ if whole < length => File::options().write(true).open(path).and_then(|file| file.set_len(whole)),
+            _ if whole < length => {
+                File::options().write(true).open(path).and_then(|file| file.set_len(whole))
+            }
             _ => Ok(()),
         };
         mended.map_err(AppError::io(path))
