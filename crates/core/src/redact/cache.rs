@@ -44,6 +44,10 @@ impl Cache {
         result
     }
 
+    pub fn clear(&self) {
+        *self.seen() = Seen::default();
+    }
+
     fn seen(&self) -> MutexGuard<'_, Seen> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }

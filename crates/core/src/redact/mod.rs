@@ -84,6 +84,11 @@ impl Redactor {
         pass.texts(tags.iter_mut().chain(title));
     }
 
+    /// Frees the memory of texts that it has seen, for a caller that knows they will not come again.
+    pub fn clear_cache(&self) {
+        self.cache.clear();
+    }
+
     fn pass<'a>(&'a self, credentials: &'a [String]) -> Pass<'a> {
         Pass {
             search: Search { patterns: &self.patterns, keys: &self.keys, credentials },
