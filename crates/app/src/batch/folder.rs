@@ -64,16 +64,16 @@ impl Folder {
         let is_spare =
             |name: &str| name.starts_with('.') || is_ours && [MANIFEST, CHECKPOINT, ERRORS].contains(&name);
         let names = names(path);
-        let why = match () {
-            () if names.iter().all(|name| is_spare(name)) => return Ok(false),
-            () if is_ours && resume => return Ok(true),
-            () if is_ours => {
-                "holds a run already; add --resume to go on with it, or choose another --run-name"
-            }
-            () if names.iter().any(|name| Shard::of_folder(name).is_some()) => {
-                "holds the shards of a run; give --shard or --merge, or choose another --run-name"
-            }
-            () => "has files that `clotho batch` did not write; choose another --run-name",
+        let why = if names.iter().all(|name| is_spare(name)) {
+            return Ok(false);
+        } else if names.iter().any(|name| Shard::of_folder(name).is_some()) {
+            "holds the shards of a run; give --shard or --merge, or choose another --run-name"
+        } else if !is_ours {
+            "has files that `clotho batch` did not write; choose another --run-name"
+        } else if !resume {
+            "holds a run already; add --resume to go on with it, or choose another --run-name"
+        } else {
+            return Ok(true);
         };
         Err(AppError::Input(format!("{} {why}", path.display())))
     }

@@ -62,8 +62,11 @@ pub fn stream_items(source: &Source, file: &Path, services: &dyn Services) -> Re
     };
     // The scoring has taken the entries, which also say what a row must have.
     let entries = if scoring.is_some() { profile.read::<Spec>()?.rewards } else { Vec::new() };
+    // A row's own tools are only for an agent that has none. Otherwise the column may mean anything.
+    let ignores_tools = source.env.is_empty() && agent.toolbox.schemas().is_some();
     let items = rows.map(move |row| {
-        Ok(row?.map_err(|bad| bad.to_string()).and_then(|row| {
+        Ok(row?.map_err(|bad| bad.to_string()).and_then(|mut row| {
+            row.fields.retain(|name, _| !(ignores_tools && name.eq_ignore_ascii_case("tools")));
             let origin = row.place.to_string();
             spec.item(&origin, row.fields, &entries).map_err(|why| format!("{origin}: {why}"))
         }))

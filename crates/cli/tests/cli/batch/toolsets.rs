@@ -77,8 +77,9 @@ fn an_image_goes_to_the_wrapper_with_its_cwd_and_is_reported_if_there_is_none() 
 }
 
 #[test]
-fn rows_share_no_folder() {
-    let desk = Desk::prompting(numbered(4));
+fn rows_share_no_folder_and_may_have_other_columns() {
+    let desk = Desk::new();
+    desk.write("p.jsonl", &"{\"prompt\": \"a\", \"tools\": [\"hammer\"], \"files\": 3}\n".repeat(4));
     let model = scripted(vec![calls(&[runs("echo x >> marks; wc -l < marks")]), says("ok")]);
     desk.batch("--distribution terminal_only --num_workers 2", &model).ok();
     assert_eq!(desk.read(MERGED).matches(r#"\"output\": \"1\""#).count(), 4);
