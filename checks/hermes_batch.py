@@ -10,6 +10,21 @@ from common import ROOT
 PYTHON = Path(os.environ.get("CLOTHO_HERMES_VENV", ROOT / ".venv-hermes")) / "bin/python"
 
 
+def configure(home: Path, base_url: str) -> None:
+    config = {
+        "model": {
+            "provider": "custom",
+            "default": "scripted",
+            "base_url": base_url,
+            "context_length": 65536,
+        },
+        # These download things.
+        "security": {"tirith_enabled": False, "allow_lazy_installs": False},
+        "model_catalog": {"enabled": False},
+    }
+    (home / "config.yaml").write_text(json.dumps(config))
+
+
 @dataclass(frozen=True)
 class HermesBatch:
     command: list[str]
@@ -19,18 +34,7 @@ class HermesBatch:
     @classmethod
     def set_up(cls, home: Path, base_url: str) -> "HermesBatch":
         home.mkdir()
-        config = {
-            "model": {
-                "provider": "custom",
-                "default": "scripted",
-                "base_url": base_url,
-                "context_length": 65536,
-            },
-            # These download things.
-            "security": {"tirith_enabled": False, "allow_lazy_installs": False},
-            "model_catalog": {"enabled": False},
-        }
-        (home / "config.yaml").write_text(json.dumps(config))
+        configure(home, base_url)
         runner = [PYTHON.absolute(), ROOT / "checks/hermes_offline.py", "--batch-runner", base_url]
         model = ["--model=scripted", "--api_key=no-key-required"]
         environment = {"PATH": os.defpath, "HOME": str(home), "HERMES_HOME": str(home), "LANG": "C.UTF-8"}

@@ -11,9 +11,8 @@ import pytest
 
 from binary import Clotho, Served
 from common import ROOT, Json
+from hermes_batch import PYTHON, configure
 from scripted import Call, Reply, Scripted, running
-
-PYTHON = Path(os.environ.get("CLOTHO_HERMES_VENV", ROOT / ".venv-hermes")) / "bin/python"
 
 FILES = {"north.txt": "Zürich 17\n", "south.txt": "Nice 25\n"}
 TASK = "Add the numbers in north.txt and south.txt, and write the sum to sum.txt."
@@ -49,18 +48,7 @@ class Hermes:
         folder.mkdir()
         for name, text in FILES.items():
             (folder / name).write_text(text)
-        config = {
-            "model": {
-                "provider": "custom",
-                "default": "scripted",
-                "base_url": base_url,
-                "context_length": 65536,
-            },
-            # These download things.
-            "security": {"tirith_enabled": False, "allow_lazy_installs": False},
-            "model_catalog": {"enabled": False},
-        }
-        (home / "config.yaml").write_text(json.dumps(config))
+        configure(home, base_url)
         return cls(home, folder)
 
     def run(self, *arguments: str | Path) -> str:
