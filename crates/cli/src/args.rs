@@ -229,7 +229,7 @@ fn first<S: Serializer>(values: &[String], serializer: S) -> Result<S::Ok, S::Er
     values.first().serialize(serializer)
 }
 
-pub fn as_mapping<S: Serializer>(pairs: &[(String, Value)], serializer: S) -> Result<S::Ok, S::Error> {
+fn as_mapping<S: Serializer>(pairs: &[(String, Value)], serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_map(pairs.iter().map(|(key, value)| (key, value)))
 }
 

@@ -11,7 +11,7 @@ use indicatif::{HumanCount, HumanDuration};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use crate::args::{Machine, as_mapping, dotted, finite, flags, utf8_path};
+use crate::args::{Machine, dotted, finite, flags, utf8_path};
 use crate::report::{count, fields, printable, table};
 use crate::{FAILED, Output, output};
 
@@ -168,8 +168,8 @@ struct Tools {
     env: Option<String>,
     /// As --env.KEY VALUE: any setting of an environment, such as network or mcp_servers
     #[arg(long = "env.", value_name = "KEY=VALUE", value_parser = dotted)]
-    #[serde(serialize_with = "as_mapping", skip_serializing_if = "Vec::is_empty")]
-    env_config: Vec<(String, Value)>,
+    #[serde(skip)]
+    env_changes: Vec<(String, Value)>,
     /// The interpreter of a Python environment, and of the sandbox [default: python3]
     #[arg(long, value_name = "PATH", value_parser = utf8_path)]
     python: Option<PathBuf>,
@@ -220,6 +220,7 @@ impl Batch {
         }
         let request = Request {
             settings: Overrides { config: self.config.clone(), ..flags(&self) },
+            env_changes: self.tools.env_changes.into_iter().collect(),
             machine: flags(&self.machine).flags,
             api_key: self.endpoint.api_key,
         };

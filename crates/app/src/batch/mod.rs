@@ -39,6 +39,8 @@ use crate::{App, AppError, Overrides, Result};
 #[derive(Default)]
 pub struct Request {
     pub settings: Overrides,
+    /// The `--env.x` flags, which add to a config file's `env_config` and do not replace it.
+    pub env_changes: Map<String, Value>,
     /// `threads` and the like, for a local model.
     pub machine: Map<String, Value>,
     /// It is no setting, so that it is never saved or quoted.
@@ -66,7 +68,8 @@ impl Batched {
 
 impl App {
     pub fn batch(&self, request: &Request) -> Result<Batched> {
-        let settings: Settings = self.section("batch", &request.settings)?;
+        let mut settings: Settings = self.section("batch", &request.settings)?;
+        settings.env_config.extend(request.env_changes.clone());
         let (root, (dataset, model)) = (settings.root()?, settings.needs()?);
         let path = settings.shard.map_or(root.clone(), |shard| root.join(shard.folder()));
         Folder::check(&path, settings.resume)?;

@@ -57,8 +57,8 @@ pub(super) struct Settings {
     distribution: Option<Distribution>,
     max_turns: Option<NonZero<usize>>,
     env: Option<String>,
-    /// The `--env.x` flags.
-    env_config: Map<String, Value>,
+    /// Changes to the environment's config.
+    pub env_config: Map<String, Value>,
     python: Option<PathBuf>,
     reward: Option<RewardName>,
     rubric: Option<String>,

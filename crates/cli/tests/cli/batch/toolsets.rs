@@ -64,6 +64,21 @@ fn an_environments_distribution_is_drawn_for_each_group() {
 }
 
 #[test]
+fn so_is_that_of_a_python_class() {
+    const CLASS: &str = "from clotho import Environment\n\nclass Drawn(Environment):\n\
+        \x20   items = [f'task {nth}' for nth in range(40)]\n\
+        \x20   @classmethod\n\
+        \x20   def config_init(cls): return cls.env_config_cls(distribution='balanced'), []\n\
+        \x20   async def compute_reward(self, item, result, ctx): return 1.0\n";
+    let (desk, model) = (Desk::new(), scripted(vec![says("yes")]));
+    desk.write("drawn.py", CLASS);
+    let job = "env process drawn.py --env.tokenizer_name model --env.total_steps 25 --env.group_size 2";
+    let mut command = desk.command(&format!("{job} --openai.base_url {}", model.url));
+    Outcome::of(command.env("PATH", std::env::var_os("PATH").unwrap())).ok();
+    assert_drawn_for_each_group(&model);
+}
+
+#[test]
 fn an_image_goes_to_the_wrapper_with_its_cwd_and_is_reported_if_there_is_none() {
     let (desk, model) = (Desk::new(), scripted(vec![calls(&[runs("echo $IMAGE@$PWD")]), says("ok")]));
     desk.write("p.jsonl", "{\"prompt\": \"a\", \"docker_image\": \"python:3.12\", \"cwd\": \"/usr\"}\n");
@@ -71,7 +86,8 @@ fn an_image_goes_to_the_wrapper_with_its_cwd_and_is_reported_if_there_is_none() 
     desk.batch("--distribution terminal_only --strict", &model).fails(2, &[cause]);
     assert!(desk.batch("--distribution terminal_only --output-dir bare", &model).stderr.contains(cause));
 
-    let wrapper = r#"--env.terminal_backend wrapper --env.wrapper ["/usr/bin/env","IMAGE={image}"]"#;
+    desk.write("job.yaml", "env_config:\n  wrapper: [/usr/bin/env, 'IMAGE={image}']\n");
+    let wrapper = "--config job.yaml --env.terminal_backend wrapper";
     desk.batch(&format!("--distribution terminal_only --strict {wrapper}"), &model).ok();
     assert!(desk.read(MERGED).contains("python:3.12@/usr"));
 }
