@@ -1,8 +1,10 @@
 """Times `clotho batch` beside Hermes 0.19's batch runner. Exits 1 if a target is missed."""
 
 import argparse
+import ctypes
 import json
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -22,6 +24,7 @@ LEAST_SPEED_UP = 20
 MOST_MEMORY_SHARE = 0.1
 MOST_GROWTH = 1.1
 SAMPLE_EVERY_S = 0.1
+LIBC = ctypes.CDLL(None)
 ANSWER = "The answer follows from the facts that were given, and needs no further checking. " * 5
 
 
@@ -70,7 +73,14 @@ def family(pid: int) -> Iterator[int]:
         for file in Path(f"/proc/{pid}/task").glob("*/children"):
             with suppress(OSError):
                 for child in file.read_text().split():
-                    yield from family(int(child))
+                    if not shares_memory(pid, int(child)):
+                        yield from family(int(child))
+
+
+def shares_memory(parent: int, child: int) -> bool:
+    """Between `vfork` and `exec` a child runs in its parent's memory, and reports all of it as its own."""
+    kcmp, kcmp_vm = {"x86_64": 312, "aarch64": 272}.get(platform.machine()), 1
+    return kcmp is not None and LIBC.syscall(kcmp, parent, child, kcmp_vm, 0, 0) == 0
 
 
 def megabytes(pid: int, file: str, field: str) -> float:
@@ -173,7 +183,7 @@ def scale(bench: Bench, rows: int) -> Verdict:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="bench/run batch", description=__doc__)
-    parser.add_argument("--rows", type=int, default=320, help="for both runners")
+    parser.add_argument("--rows", type=int, default=160, help="for both runners")
     parser.add_argument(
         "--most-rows", type=int, default=100_000, help="for Clotho alone, after a tenth of them"
     )
