@@ -161,7 +161,7 @@ impl Api {
         Err(Failure::of_response(error, status, response.headers()))
     }
 
-    fn client(&self) -> Result<&Client, HubError> {
+    pub fn client(&self) -> Result<&Client, HubError> {
         let client = self.client.get_or_init(|| {
             Client::builder()
                 .user_agent(concat!("clotho/", env!("CARGO_PKG_VERSION")))
@@ -177,7 +177,7 @@ impl Api {
             .map_err(|reason| HubError::Unreachable { endpoint: endpoint(), reason: reason.clone() })
     }
 
-    fn token(&self) -> Result<Option<&str>, HubError> {
+    pub fn token(&self) -> Result<Option<&str>, HubError> {
         match self.settings.token.as_deref() {
             Some(token) if !token.bytes().all(|byte| byte.is_ascii_graphic()) => Err(HubError::BadSetting {
                 variable: "HF_TOKEN",
@@ -191,7 +191,7 @@ impl Api {
         self.url(page(repo).chain(["resolve", repo.revision]).chain(file.split('/')))
     }
 
-    fn url<'a>(&self, path: impl IntoIterator<Item = &'a str>) -> Result<Url, HubError> {
+    pub fn url<'a>(&self, path: impl IntoIterator<Item = &'a str>) -> Result<Url, HubError> {
         let url =
             Url::parse(&self.settings.endpoint).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         url.and_then(|mut url| {
@@ -208,7 +208,7 @@ impl Api {
         HubError::Unreachable { endpoint: self.settings.endpoint.clone(), reason: root_cause(error) }
     }
 
-    fn bad_answer(&self, what: String) -> HubError {
+    pub fn bad_answer(&self, what: String) -> HubError {
         HubError::BadAnswer { endpoint: self.settings.endpoint.clone(), what }
     }
 }
@@ -225,6 +225,6 @@ fn within(deadline: Option<Duration>, request: RequestBuilder) -> RequestBuilder
     }
 }
 
-fn header(response: &Response, name: impl reqwest::header::AsHeaderName) -> Option<&str> {
+pub fn header(response: &Response, name: impl reqwest::header::AsHeaderName) -> Option<&str> {
     response.headers().get(name)?.to_str().ok()
 }

@@ -40,6 +40,19 @@ pub enum HubError {
     Corrupt { file: String, what: &'static str },
     #[error("cannot use {path}: {error}; make room there, or set HF_HOME to a folder that you can write to")]
     Cache { path: PathBuf, error: io::Error },
+    #[error("pushing needs a token; set HF_TOKEN to one that may write, or run `hf auth login`")]
+    NoToken,
+    #[error("the dataset `{id}` is public; pass --public to publish in it, or name another")]
+    Public { id: String },
+    #[error("the .gitignore of `{id}` leaves out `{file}`; change that, or the file's name")]
+    Ignored { id: String, file: String },
+    #[error(
+        "{endpoint} refused the push to `{id}` (HTTP {status}{reason}); check the name, and that HF_TOKEN \
+         is a valid token that may write there"
+    )]
+    PushRefused { id: String, endpoint: String, status: u16, reason: String },
+    #[error("cannot read {path}: {error}")]
+    Unreadable { path: PathBuf, error: io::Error },
     #[error("interrupted")]
     Interrupted,
 }
@@ -53,6 +66,8 @@ impl HubError {
                 | Self::BadAnswer { .. }
                 | Self::Corrupt { .. }
                 | Self::Cache { .. }
+                | Self::Unreadable { .. }
+                | Self::PushRefused { status: 408 | 429, .. }
                 | Self::Interrupted
         )
     }

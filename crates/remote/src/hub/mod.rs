@@ -9,6 +9,7 @@ mod settings;
 #[cfg(test)]
 mod tests;
 mod transfer;
+mod upload;
 
 use std::fmt;
 use std::path::Path;
@@ -21,6 +22,7 @@ use self::api::{Address, Api, Attempt};
 pub use self::error::HubError;
 pub use self::repo::Repo;
 use self::settings::Settings;
+pub use self::upload::{Push, Pushed};
 use crate::Retry;
 
 /// How long to wait for an answer that we can do without.

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;
 
-const DEFAULT_ENDPOINT: &str = "https://huggingface.co";
+pub const DEFAULT_ENDPOINT: &str = "https://huggingface.co";
 const DEFAULT_IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Not `Debug`: it holds the token.

@@ -7,7 +7,7 @@ use tempfile::TempDir;
 
 use super::RepoKind::{Dataset, Model};
 use super::*;
-use crate::mock::{Fault, MockHub};
+use crate::mock::{Fault, MockHub, PART, WRITER};
 
 const ID: &str = "acme/tiny";
 const WEIGHTS: &str = "model.safetensors";
@@ -20,7 +20,11 @@ struct World {
 }
 
 fn weights() -> Vec<u8> {
-    (0..5000).map(|i| (i % 251) as u8).collect()
+    content(5000)
+}
+
+fn content(size: usize) -> Vec<u8> {
+    (0..size).map(|i| (i % 251) as u8).collect()
 }
 
 fn etag() -> String {
@@ -40,6 +44,16 @@ impl World {
 
     fn read(&self, vars: &[(&str, &str)]) -> Result<Vec<u8>, HubError> {
         Ok(fs::read(self.hub(vars).repo(Model, ID, None)?.get(WEIGHTS)?).unwrap())
+    }
+
+    fn push(&self, token: &str, id: &str, public: bool, sizes: &[usize]) -> Result<Pushed, HubError> {
+        let files = Vec::from_iter(sizes.iter().map(|&size| {
+            let path = self.home.path().join(size.to_string());
+            fs::write(&path, content(size)).unwrap();
+            (size.to_string(), path)
+        }));
+        let push = Push { id, public, files: &files, message: "Add", on_progress: Arc::new(|_, _| ()) };
+        self.hub(&[("HF_TOKEN", token)]).push(&push)
     }
 
     fn path(&self, rest: &str) -> PathBuf {
@@ -284,4 +298,43 @@ fn any_answer_satisfies_a_ping() {
     world.mock.go_down();
     world.hub(&[]).ping().unwrap();
     assert_eq!(world.mock.take_requests().len(), 1);
+}
+
+#[test]
+fn a_push_arrives_whole_in_a_private_dataset_and_the_token_stays_at_the_hub() {
+    let world = World::new();
+    // Twelve parts, whose numbers sort otherwise as text.
+    let sizes = [0, 10, PART, 11 * PART + 1];
+    world.mock.inject([Fault::Status(503), Fault::Status(429)]);
+    assert!(world.push(WRITER, "acme/rows", false, &sizes).unwrap().private);
+    assert_eq!(world.mock.is_private("acme/rows"), Some(true));
+    assert!(world.mock.files("acme/rows") == sizes.map(|size| (size.to_string(), content(size))).into());
+    for request in world.mock.take_requests() {
+        assert_eq!(request.token.is_none(), request.path.starts_with("/storage/"), "{}", request.path);
+    }
+
+    world.push(WRITER, "acme/rows", false, &[PART, 20]).unwrap();
+    assert!(world.mock.take_requests().iter().all(|request| request.method != "PUT"), "storage had it");
+    assert_eq!(world.mock.files("acme/rows").len(), sizes.len() + 1);
+}
+
+#[test]
+fn a_push_that_is_refused_or_fails_changes_no_file() {
+    let world = World::new();
+    assert!(!world.push(WRITER, "acme/open", true, &[10]).unwrap().private);
+    let refusals = [
+        (WRITER, "acme/open", "--public"),
+        (WRITER, "rows", "owner/name"),
+        (WRITER, "others/rows", "HTTP 403: You don't have the rights"),
+        ("hf_lapsed", "acme/rows", "HTTP 401"),
+        ("", "acme/rows", "needs a token"),
+    ];
+    for (token, id, phrase) in refusals {
+        let error = world.push(token, id, false, &[20]).unwrap_err();
+        assert!(error.is_input() && error.to_string().contains(phrase), "{error}");
+    }
+    world.mock.inject([Fault::Status(500); 4]);
+    assert!(!world.push(WRITER, "acme/open", true, &[20, PART]).unwrap_err().is_input());
+    assert_eq!(Vec::from_iter(world.mock.files("acme/open").into_keys()), ["10"]);
+    assert_eq!(world.mock.is_private("acme/rows"), None);
 }

@@ -1,6 +1,7 @@
 //! A hub on loopback for tests, with the real one's routes, headers and refusals.
 
 mod http;
+mod uploads;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::path::Path;
@@ -11,6 +12,8 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 
 pub use self::http::{Request, Response, Server};
+use self::uploads::Uploads;
+pub use self::uploads::{PART, WRITER};
 use crate::{Hub, RepoKind, Retry};
 
 /// Files of this size or more are kept in large-file storage, at another origin.
@@ -49,6 +52,7 @@ struct State {
     /// Absent when large files are served in place.
     storage: Option<String>,
     down: bool,
+    uploads: Uploads,
 }
 
 struct Commit {
@@ -98,10 +102,17 @@ impl MockHub {
         files: impl IntoIterator<Item = (impl Into<String>, impl Into<Vec<u8>>)>,
     ) -> String {
         let files = files.into_iter().map(|(name, content)| (name.into(), content.into())).collect();
-        let mut state = self.state.lock();
-        let hash = sha256(&state.commits.len().to_le_bytes())[..40].to_owned();
-        state.commits.push(Commit { kind, id: id.to_owned(), hash: hash.clone(), files });
-        hash
+        self.state.lock().add(kind, id.to_owned(), files)
+    }
+
+    /// What a dataset holds now.
+    pub fn files(&self, id: &str) -> BTreeMap<String, Vec<u8>> {
+        self.state.lock().files(id)
+    }
+
+    /// `None` unless a push has made the dataset.
+    pub fn is_private(&self, id: &str) -> Option<bool> {
+        self.state.lock().uploads.privacy.get(id).copied()
     }
 
     /// Anyone may still list the repository, but only `token` may download from it.
@@ -109,7 +120,7 @@ impl MockHub {
         self.state.lock().gates.push((kind, id.to_owned(), token.to_owned()));
     }
 
-    /// Spoils the next downloads, one fault each.
+    /// Spoils the next transfers, one fault each. An upload only suffers a [`Fault::Status`].
     pub fn inject(&self, faults: impl IntoIterator<Item = Fault>) {
         self.state.lock().faults.extend(faults);
     }
@@ -142,7 +153,16 @@ impl Shared {
 }
 
 impl State {
+    fn add(&mut self, kind: RepoKind, id: String, files: BTreeMap<String, Vec<u8>>) -> String {
+        let hash = sha256(&self.commits.len().to_le_bytes())[..40].to_owned();
+        self.commits.push(Commit { kind, id, hash: hash.clone(), files });
+        hash
+    }
+
     fn hub(&mut self, request: &Request) -> Response {
+        if let Some(response) = self.push(request) {
+            return response;
+        }
         let path = &request.path;
         let answer = if let Some((repo, revision)) =
             path.strip_prefix("/api").and_then(|p| p.split_once("/revision/"))
@@ -158,6 +178,9 @@ impl State {
     }
 
     fn storage(&mut self, request: &Request) -> Response {
+        if matches!(&*request.method, "PUT" | "POST") {
+            return self.receive(request);
+        }
         let mut contents = self.commits.iter().flat_map(|commit| commit.files.values());
         match contents.find(|content| request.path.ends_with(&sha256(content))).cloned() {
             Some(content) => self.deliver(content, request).header("etag", "\"not-the-hash\""),
