@@ -3,7 +3,12 @@
 //! A loader takes the types of JSONL from its first rows, and learns nothing from a null or an empty
 //! list. So what is said about a conversation is always text or a boolean.
 
+mod arrow;
+mod card;
+mod lines;
 mod parquet;
+mod recipe;
+mod schema;
 mod writer;
 
 use std::str::FromStr;
@@ -14,13 +19,17 @@ use serde_json::{Value, json};
 
 use crate::examples::{self, Labelled, Pair, Unfit};
 use crate::sharegpt;
-pub use writer::Writer;
+pub use card::Card;
+pub use lines::{Novel, SNIFFED_BYTES};
+pub use recipe::{Recipe, Trainer};
+pub use writer::{FileFormat, Writer};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Format {
     ShareGpt,
     OpenAi,
+    Sft,
     Dpo,
     Kto,
 }
@@ -41,6 +50,13 @@ impl Format {
             }
             Self::ShareGpt | Self::OpenAi => {
                 Box::new(std::iter::once(Ok(self.conversation(trajectory, None))))
+            }
+            Self::Sft => {
+                Box::new(lessons(trajectory, only == Some(Verdict::Good)).into_iter().map(move |turn| {
+                    let turn = turn?;
+                    let reply = examples::target(turn, Verdict::Good)?;
+                    Ok(prompted(trajectory, turn.id, [("completion", list(&reply))]))
+                }))
             }
             Self::Dpo => Box::new(examples::pairs(trajectory).into_iter().map(move |pair| {
                 let Pair { turn, chosen, rejected } = pair?;
@@ -75,7 +91,7 @@ impl Format {
         };
         let wants_corrections = (rating, judge) == (Some(Verdict::Good), None);
         match self {
-            Self::ShareGpt | Self::OpenAi => trajectory.turns.iter().any(fits),
+            Self::ShareGpt | Self::OpenAi | Self::Sft => trajectory.turns.iter().any(fits),
             Self::Dpo | Self::Kto => {
                 trajectory.every_turn().any(fits)
                     || wants_corrections && examples::corrections(trajectory).next().is_some()
@@ -130,20 +146,18 @@ impl FromStr for Format {
         match name.to_ascii_lowercase().as_str() {
             "sharegpt" => Ok(Self::ShareGpt),
             "openai" => Ok(Self::OpenAi),
+            "sft" => Ok(Self::Sft),
             "dpo" => Ok(Self::Dpo),
             "kto" => Ok(Self::Kto),
-            _ => Err("expected sharegpt, openai, dpo or kto"),
+            _ => Err("expected sharegpt, openai, sft, dpo or kto"),
         }
     }
 }
 
 /// OpenAI's `weight: 0` marks a reply that is context, and not to be learnt.
 fn weighted(trajectory: &Trajectory, turns: &[Turn], messages: &[Message], only_good: bool) -> Vec<Value> {
-    let standing = trajectory.standing();
-    let is_target = |turn: &Turn| {
-        let is_wanted = standing.get(&turn.id).map_or(!only_good, |rating| rating.rating == Verdict::Good);
-        is_wanted && examples::target(turn, Verdict::Good).is_ok()
-    };
+    let is_wanted = wanted(trajectory, only_good);
+    let is_target = |turn: &Turn| is_wanted(turn) && examples::target(turn, Verdict::Good).is_ok();
     let mut written = Vec::from_iter(messages.iter().map(openai::write_message));
     let replies = written.iter_mut().filter(|message| message["role"] == "assistant");
     for (reply, _) in replies.zip(turns).filter(|(_, turn)| !is_target(turn)) {
@@ -152,8 +166,26 @@ fn weighted(trajectory: &Trajectory, turns: &[Turn], messages: &[Message], only_
     written
 }
 
+/// The turns that an OpenAI row would teach, if their replies are fit.
+fn lessons(trajectory: &Trajectory, only_good: bool) -> Vec<Result<&Turn, Unfit>> {
+    let cuts =
+        if only_good { examples::good_turns(trajectory, true) } else { vec![Ok(&trajectory.turns[..])] };
+    let is_wanted = wanted(trajectory, only_good);
+    let each = |cut| match cut {
+        Ok(turns) => <[Turn]>::iter(turns).filter(|turn| is_wanted(turn)).map(Ok).collect(),
+        Err(unfit) => vec![Err(unfit)],
+    };
+    cuts.into_iter().flat_map(each).collect()
+}
+
+/// Whether a turn is rated good, or else is unrated and `only_good` is off.
+fn wanted(trajectory: &Trajectory, only_good: bool) -> impl Fn(&Turn) -> bool {
+    let standing = trajectory.standing();
+    move |turn| standing.get(&turn.id).map_or(!only_good, |rating| rating.rating == Verdict::Good)
+}
+
 /// A row in TRL's conversational form.
-fn prompted(trajectory: &Trajectory, turn: TurnId, columns: [(&str, Value); 2]) -> Value {
+fn prompted<const N: usize>(trajectory: &Trajectory, turn: TurnId, columns: [(&str, Value); N]) -> Value {
     let mut row =
         json!({ "prompt": Vec::from_iter(trajectory.context(turn).iter().map(openai::write_message)) });
     for (name, value) in columns {

@@ -1,10 +1,9 @@
-//! Rows as Parquet, under a fixed schema. Tools and arguments differ from row to row, so they are
-//! JSON text: as structs, each would gain every other's fields as nulls.
+//! Rows as Parquet, a group at a time.
 
 use std::io::Write;
 use std::sync::Arc;
 
-use parquet::basic::{Compression, Repetition};
+use parquet::basic::{Compression, Repetition, Type as Physical};
 use parquet::column::writer::ColumnWriter;
 use parquet::data_type::ByteArray;
 use parquet::errors::Result;
@@ -14,8 +13,7 @@ use parquet::schema::parser::parse_message_type;
 use parquet::schema::types::{Type, TypePtr};
 use serde_json::Value;
 
-use super::Format;
-use crate::sharegpt::CALL_IDS;
+use super::schema::{self, Field, Kind};
 
 /// A group of rows is held in memory until it weighs this much.
 const GROUP_BYTES: usize = 16 << 20;
@@ -32,6 +30,8 @@ pub(super) struct Parquet<W: Write + Send> {
 struct Leaf {
     texts: Vec<ByteArray>,
     numbers: Vec<i32>,
+    longs: Vec<i64>,
+    reals: Vec<f64>,
     flags: Vec<bool>,
     definitions: Vec<i16>,
     repetitions: Vec<i16>,
@@ -48,8 +48,9 @@ struct Levels {
 }
 
 impl<W: Write + Send> Parquet<W> {
-    pub fn new(output: W, format: Format) -> Result<Self> {
-        let schema = Arc::new(parse_message_type(&schema(format))?);
+    pub fn new(output: W, columns: &[Field]) -> Result<Self> {
+        let declared = format!("message row {{ {} }}", String::from_iter(columns.iter().map(declare)));
+        let schema = Arc::new(parse_message_type(&declared)?);
         let properties = WriterProperties::builder()
             .set_compression(Compression::SNAPPY)
             .set_statistics_enabled(EnabledStatistics::None);
@@ -100,14 +101,15 @@ impl<W: Write + Send> Parquet<W> {
         column.definitions.push(levels.definition);
         column.repetitions.push(levels.repetition);
         self.held_bytes += size_of::<ByteArray>();
-        match value {
-            Value::Null => {}
-            Value::Bool(flag) => column.flags.push(*flag),
-            Value::Number(number) => column.numbers.push(number.as_i64().unwrap_or_default() as i32),
-            other => {
-                let text = other.as_str().map_or_else(|| other.to_string(), str::to_owned);
-                self.held_bytes += text.capacity();
-                column.texts.push(text.into_bytes().into());
+        match field.get_physical_type() {
+            Physical::BOOLEAN => column.flags.extend(value.as_bool()),
+            Physical::INT32 => column.numbers.extend(value.as_i64().map(|number| number as i32)),
+            Physical::INT64 => column.longs.extend(value.as_i64()),
+            Physical::DOUBLE => column.reals.extend(value.as_f64()),
+            _ => {
+                let text = schema::text(value);
+                self.held_bytes += text.as_ref().map_or(0, String::capacity);
+                column.texts.extend(text.map(|text| text.into_bytes().into()));
             }
         }
         leaf + 1
@@ -123,6 +125,8 @@ impl<W: Write + Send> Parquet<W> {
                 ColumnWriter::Int32ColumnWriter(to) => {
                     to.write_batch(&leaf.numbers, definitions, repetitions)
                 }
+                ColumnWriter::Int64ColumnWriter(to) => to.write_batch(&leaf.longs, definitions, repetitions),
+                ColumnWriter::DoubleColumnWriter(to) => to.write_batch(&leaf.reals, definitions, repetitions),
                 ColumnWriter::ByteArrayColumnWriter(to) => {
                     to.write_batch(&leaf.texts, definitions, repetitions)
                 }
@@ -135,42 +139,19 @@ impl<W: Write + Send> Parquet<W> {
     }
 }
 
-fn schema(format: Format) -> String {
-    let texts =
-        |names: &[&str]| String::from_iter(names.iter().map(|it| format!("optional binary {it} (STRING);")));
-    let flag = |name: &str| format!("optional boolean {name};");
-    let group = |name: &str, fields: String| format!("optional group {name} {{ {fields} }}");
-    let list = |name: &str, item: String| {
-        format!("optional group {name} (LIST) {{ repeated group list {{ {item} }} }}")
-    };
-    let messages = |name, more: &str| {
-        let call = texts(&["id", "type"]) + &group("function", texts(&["name", "arguments"]));
-        let said = texts(&["role", "content", "reasoning_content", "tool_call_id"]);
-        list(name, group("element", said + &list("tool_calls", group("element", call)) + more))
-    };
-    let about = texts(&["id", "timestamp", "model", "source", "tags", "rated", "faults"])
-        + &flag("completed")
-        + &flag("redacted");
-    let columns = match format {
-        Format::ShareGpt => {
-            vec![
-                list("conversations", group("element", texts(&["from", "value"]))),
-                texts(&[CALL_IDS]),
-                about,
-            ]
+fn declare((name, kind): &Field) -> String {
+    match kind {
+        Kind::Text => format!("optional binary {name} (STRING);"),
+        Kind::Flag => format!("optional boolean {name};"),
+        Kind::Int32 => format!("optional int32 {name};"),
+        Kind::Int64 => format!("optional int64 {name};"),
+        Kind::Real => format!("optional double {name};"),
+        Kind::List(item) => {
+            let item = declare(&("element", Kind::clone(item)));
+            format!("optional group {name} (LIST) {{ repeated group list {{ {item} }} }}")
         }
-        Format::OpenAi => vec![messages("messages", "optional int32 weight;"), texts(&["tools"]), about],
-        Format::Dpo => {
-            vec![
-                messages("prompt", ""),
-                messages("chosen", ""),
-                messages("rejected", ""),
-                texts(&["tools", "id"]),
-            ]
+        Kind::Struct(fields) => {
+            format!("optional group {name} {{ {} }}", String::from_iter(fields.iter().map(declare)))
         }
-        Format::Kto => {
-            vec![messages("prompt", ""), messages("completion", ""), flag("label"), texts(&["tools", "id"])]
-        }
-    };
-    format!("message row {{ {} }}", columns.concat())
+    }
 }
