@@ -6,17 +6,21 @@ use std::path::{Path, PathBuf};
 
 use clotho_core::Verdict;
 use clotho_datasets::examples::Unfit;
-pub use clotho_datasets::export::Format;
-use clotho_datasets::export::Writer;
+use clotho_datasets::export::{FileFormat, Novel, Writer};
+pub use clotho_datasets::export::{Format, Recipe, Trainer};
 use serde::Serialize;
 
+use crate::delivering::{Dataset, Delivered, Delivery, refusal};
 use crate::{App, AppError, Event, Filter, Rated, Result, files};
 
 pub struct Request {
-    pub format: Format,
-    /// `None` is standard output.
+    /// A recipe needs none.
+    pub format: Option<Format>,
+    /// `None` is standard output. For a recipe, it may be a folder.
     pub output: Option<PathBuf>,
     pub filter: Filter,
+    pub recipe: Option<Recipe>,
+    pub delivery: Delivery,
 }
 
 #[derive(Debug, Serialize)]
@@ -27,6 +31,18 @@ pub struct Exported {
     /// How many matched the filters.
     pub trajectories: usize,
     pub left_out: LeftOut,
+    pub recipe: Option<Written>,
+    #[serde(flatten)]
+    pub delivered: Delivered,
+}
+
+/// A recipe's config or script.
+#[derive(Debug, Serialize)]
+pub struct Written {
+    pub trainer: Trainer,
+    pub file: String,
+    /// To be run in the file's folder.
+    pub command: String,
 }
 
 /// Rows that the ratings called for, and that would teach the wrong thing.
@@ -38,47 +54,71 @@ pub struct LeftOut {
     pub after_bad: usize,
 }
 
+/// Where the rows go, and in what form.
+struct Plan<'a> {
+    request: &'a Request,
+    format: Format,
+    file_format: FileFormat,
+}
+
 impl App {
     pub fn export(&self, request: &Request) -> Result<Exported> {
-        let Some(path) = &request.output else {
-            return self.write_rows(request, Writer::jsonl(io::stdout()), Path::new("standard output"));
+        let Request { format, output, recipe, delivery, .. } = request;
+        let format = match recipe {
+            Some(recipe) => recipe.format(*format).map_err(|why| AppError::Input(why.into()))?,
+            None => format.ok_or(AppError::Input("choose a --format, or a --recipe".into()))?,
         };
-        let refuse = |why| Err(AppError::Input(format!("{}: {why}", path.display())));
-        let is_parquet = match path.extension().map(|it| it.to_ascii_lowercase()) {
-            _ if path.is_dir() => return refuse("this is a folder; name a file in it"),
-            _ if !files::parent(path).is_dir() => {
-                return refuse("its folder does not exist; create that first");
+        let Some(output) = output else {
+            if recipe.is_some() || delivery.push.is_some() {
+                return Err(AppError::Input("--recipe and --push need files; name one with --output".into()));
             }
-            Some(extension) if extension == "jsonl" => false,
-            Some(extension) if extension == "parquet" => true,
-            _ => return refuse("end the name with .jsonl or .parquet, or give - for standard output"),
+            let plan = Plan { request, format, file_format: delivery.file_format.unwrap_or_default() };
+            return self.write_rows(&plan, io::stdout(), Path::new("standard output")).map(|(done, _)| done);
         };
-        let fill = |file: &mut File| {
-            let writer =
-                if is_parquet { Writer::parquet(file, request.format) } else { Ok(Writer::jsonl(file)) };
-            self.write_rows(request, writer.map_err(AppError::io(path))?, path)
-        };
-        // A link keeps pointing at the file, and a named pipe stays one.
-        match fs::canonicalize(path) {
-            Ok(pipe) if !pipe.is_file() => fill(&mut File::create(&pipe).map_err(AppError::io(path))?),
-            target => files::write_whole(target.as_ref().unwrap_or(path), fill),
+        let (path, file_format) = data_file(output, request)?;
+        let script = recipe.as_ref().map(|recipe| script(recipe, format, &path, file_format)).transpose()?;
+        self.vet_delivery(delivery)?;
+        if recipe.is_some() {
+            fs::create_dir_all(files::parent(&path)).map_err(AppError::io(output))?;
         }
+
+        let plan = Plan { request, format, file_format };
+        // A link keeps pointing at the file, and a named pipe stays one.
+        let mut done = match fs::canonicalize(&path) {
+            Ok(pipe) if !pipe.is_file() && delivery.push.is_some() => {
+                return Err(refusal(&path, "--push needs a plain file"));
+            }
+            Ok(pipe) if !pipe.is_file() => {
+                let pipe = File::create(&pipe).map_err(AppError::io(&path))?;
+                return self.write_rows(&plan, pipe, &path).map(|(done, _)| done);
+            }
+            target => files::write_whole(target.as_ref().unwrap_or(&path), |file| {
+                let (done, novel) = self.write_rows(&plan, &*file, &path)?;
+                novel.hoist(file).map(|()| done).map_err(AppError::io(&path))
+            })?,
+        };
+        if let Some((recipe, (file, text))) = recipe.as_ref().zip(script) {
+            files::write_whole(&file, |draft| draft.write_all(text.as_bytes()).map_err(AppError::io(&file)))?;
+            let file = file.display().to_string();
+            done.recipe = Some(Written { trainer: recipe.trainer, file, command: recipe.command() });
+        }
+        let (files, facts) =
+            (std::slice::from_ref(&path), &[("Trajectories", done.trajectories.to_string())]);
+        let dataset = Dataset { output: &path, files, format, file_format, rows: done.rows, facts };
+        Ok(Exported { delivered: self.present(&dataset, delivery)?, ..done })
     }
 
-    fn write_rows(
-        &self,
-        request: &Request,
-        mut writer: Writer<impl Write + Send>,
-        path: &Path,
-    ) -> Result<Exported> {
-        let Request { format, output, filter } = request;
+    fn write_rows(&self, plan: &Plan<'_>, file: impl Write + Send, path: &Path) -> Result<(Exported, Novel)> {
+        let Plan { request: Request { output, filter, recipe, .. }, format, file_format } = *plan;
+        let mut writer = Writer::new(file, file_format, format).map_err(AppError::io(path))?;
         let [(rating, rated), (judge, judged)] = [filter.rating, filter.judge].map(by_turn);
         let filter = &Filter { rating: rated, judge: judged, ..filter.clone() };
         // What a judge called good is not exported as good if a person has overruled it.
         let rating = rating.or(judge.filter(|verdict| *verdict == Verdict::Good));
-        let output = output.as_ref().map(|path| path.display().to_string());
+        let output = output.is_some().then(|| path.display().to_string());
+        let (left_out, delivered) = Default::default();
         let mut done =
-            Exported { format: *format, output, rows: 0, trajectories: 0, left_out: LeftOut::default() };
+            Exported { format, output, rows: 0, trajectories: 0, left_out, recipe: None, delivered };
         let mut archive = self.archive()?;
         archive.each(filter, |trajectory| {
             if self.interrupt().is_raised() {
@@ -88,8 +128,8 @@ impl App {
                 return Ok(());
             }
             for row in format.rows(&trajectory, rating.or(judge)) {
-                *match row {
-                    Ok(row) => writer.write(&row).map(|()| &mut done.rows).map_err(AppError::io(path))?,
+                *match row.and_then(|row| recipe.iter().try_fold(row, |row, recipe| recipe.adapt(row))) {
+                    Ok(row) => writer.write(row).map(|()| &mut done.rows).map_err(AppError::io(path))?,
                     Err(Unfit::Failed) => &mut done.left_out.failed,
                     Err(Unfit::Redacted) => &mut done.left_out.redacted,
                     Err(Unfit::Masked) => &mut done.left_out.masked,
@@ -105,9 +145,41 @@ impl App {
         if done.rows == 0 {
             self.warn(format!("the export has no rows: {}", done.why_empty(archive.facets()?.total)));
         }
-        writer.finish().map_err(AppError::io(path))?;
-        Ok(done)
+        Ok((done, writer.finish().map_err(AppError::io(path))?))
     }
+}
+
+fn data_file(output: &Path, Request { recipe, delivery, .. }: &Request) -> Result<(PathBuf, FileFormat)> {
+    let file_format = delivery.file_format_of(output)?;
+    if recipe.is_some() && !output.is_file() && (output.is_dir() || FileFormat::of(output).is_none()) {
+        let file_format = delivery.file_format.unwrap_or_default();
+        Ok((output.join(format!("train.{file_format}")), file_format))
+    } else if output.is_dir() {
+        Err(refusal(output, "this is a folder; name a file in it"))
+    } else if recipe.is_none() && !files::parent(output).is_dir() {
+        Err(refusal(output, "its folder does not exist; create that first"))
+    } else {
+        let why = "end the name with .jsonl, .parquet or .arrow, or give - for standard output";
+        Ok((output.to_owned(), file_format.ok_or_else(|| refusal(output, why))?))
+    }
+}
+
+/// Where the recipe goes, and its text. People edit these, so another that is there is not replaced.
+fn script(
+    recipe: &Recipe,
+    format: Format,
+    data: &Path,
+    file_format: FileFormat,
+) -> Result<(PathBuf, String)> {
+    let text = recipe.write(format, &data.file_name().unwrap_or_default().to_string_lossy(), file_format);
+    let path = data.with_file_name(recipe.file_name());
+    if path.exists() && fs::read(&path).map_err(AppError::io(&path))? != text.as_bytes() {
+        return Err(refusal(
+            &path,
+            "this has other settings, or was edited; delete it, or export to another folder",
+        ));
+    }
+    Ok((path, text))
 }
 
 /// A verdict to look for in each turn, which a trajectory's own does not show, and what to ask of the store.

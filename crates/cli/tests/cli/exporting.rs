@@ -3,9 +3,23 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
+use clotho_remote::mock::{MockHub, WRITER};
 use serde_json::{Value, json};
 
-use crate::Desk;
+use crate::{Desk, Outcome};
+
+impl Desk {
+    pub fn run_at_hub(&self, hub: &MockHub, token: &str, line: &str) -> Outcome {
+        let mut command = self.command(line);
+        Outcome::of(
+            command.env_remove("HF_HUB_OFFLINE").env("HF_ENDPOINT", hub.endpoint()).env("HF_TOKEN", token),
+        )
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap()
+    }
+}
 
 fn rows(desk: &Desk, flags: &str) -> Vec<Value> {
     let text = desk.text(&format!("export --output - {flags}"));
@@ -169,8 +183,79 @@ fn an_export_of_nothing_says_why_and_leaves_no_stale_rows() {
 fn an_output_that_cannot_be_written_is_refused() {
     let desk = Desk::new();
     let cases =
-        [("out.csv", ".jsonl or .parquet"), ("absent/out.jsonl", "folder does not exist"), ("-", "--json")];
+        [("out.csv", ".parquet or .arrow"), ("absent/out.jsonl", "folder does not exist"), ("-", "--json")];
     for (output, phrase) in cases {
         desk.run(&format!("export --format openai --output {output}")).fails(2, &[phrase]);
     }
+}
+
+#[test]
+fn a_push_sends_the_table_and_its_card_to_a_private_dataset() {
+    let (desk, hub) = (Desk::with_hermes("0.19"), MockHub::start());
+    desk.import("hermes");
+    desk.write("README.md", "mine");
+    let push = |token, flags| desk.run_at_hub(&hub, token, &format!("export --format sharegpt {flags}"));
+    let done = push(WRITER, "--output rows.arrow --push acme/rows").ok();
+    assert_eq!((&done["pushed"]["private"], hub.is_private("acme/rows")), (&json!(true), Some(true)));
+    let files = [("README.md", "rows.card.md"), ("rows.arrow", "rows.arrow")];
+    assert!(
+        hub.files("acme/rows")
+            == files.map(|(name, here)| (name.into(), fs::read(desk.path(here)).unwrap())).into()
+    );
+    let card = desk.read("rows.card.md");
+    assert!(card.contains("path: [\"rows.arrow\"]") && card.contains("- Rows: 4\n"), "{card}");
+    assert_eq!(desk.read("README.md"), "mine");
+    desk.run("import rows.arrow").fails(2, &["an Arrow file"]);
+
+    push(WRITER, "--output open.jsonl --push acme/open --public").ok();
+    push(WRITER, "--output new.jsonl --push acme/open").fails(2, &["is public", "--public"]);
+    push("", "--output new.jsonl --push acme/rows").fails(2, &["HF_TOKEN"]);
+    assert!(!desk.path("new.jsonl").exists(), "refusals come before the work");
+    push(WRITER, "--output open.jsonl --push acme/open --public --tag absent").fails(2, &["no rows"]);
+    assert!(!hub.files("acme/open")["open.jsonl"].is_empty());
+}
+
+#[test]
+fn a_recipe_has_the_replies_to_learn_in_its_trainers_form() {
+    let desk = Desk::new();
+    let talk = json!([
+        { "role": "user", "content": "France?" }, { "role": "assistant", "content": "London", "weight": 0 },
+        { "role": "user", "content": "No." }, { "role": "assistant", "content": "Paris" },
+    ]);
+    let garbled = json!({ "function": { "name": "f", "arguments": "{\"cut" } });
+    let broken =
+        json!([{ "role": "user", "content": "Go." }, { "role": "assistant", "tool_calls": [garbled] }]);
+    desk.write(
+        "rows.jsonl",
+        &format!("{}\n{}\n", json!({ "messages": talk }), json!({ "messages": broken })),
+    );
+    desk.import("rows.jsonl");
+    let first_row = |file| desk.read(file).lines().next().unwrap().parse::<Value>().unwrap();
+
+    let done = desk.run("export --recipe trl --output trl").ok();
+    assert_eq!((&done["rows"], &done["left_out"]["masked"]), (&json!(2), &json!(1)));
+    let row = first_row("trl/train.jsonl");
+    assert_eq!(
+        (row["prompt"].as_array().unwrap().len(), &row["completion"]),
+        (3, &said("assistant", "Paris"))
+    );
+    for default in ["\"Qwen/Qwen3-8B\"", "True", "32", "64", "8192", "0.0002", "3"] {
+        assert!(desk.read("trl/train_trl.py").contains(&format!("default={default},")), "{default}");
+    }
+
+    let flags = "--recipe axolotl --format sharegpt --base-model a\"@@rank@@ --rank 8 --no-four-bit";
+    let done = desk.run(&format!("export {flags} --output data/chats.jsonl")).ok();
+    assert_eq!((&done["rows"], &done["left_out"]["failed"]), (&json!(1), &json!(1)));
+    assert_eq!(first_row("data/chats.jsonl")["messages"], talk);
+    let config = desk.read("data/axolotl.yaml");
+    for line in [r#"base_model: "a\"@@rank@@""#, r#"  - path: "chats.jsonl""#, "lora_r: 8", "adapter: lora"] {
+        assert!(config.lines().any(|it| it == line), "{line}");
+    }
+
+    desk.run("export --recipe trl --output trl").ok();
+    desk.write("trl/train_trl.py", "edited");
+    desk.run("export --recipe trl --output trl").fails(2, &["was edited"]);
+    assert_eq!(desk.read("trl/train_trl.py"), "edited");
+    desk.run("export --recipe axolotl --format kto --output kto").fails(2, &["--recipe trl"]);
+    desk.run("export --format openai --rank 8 --output a.jsonl").fails(2, &["--recipe"]);
 }

@@ -1,0 +1,94 @@
+//! Which files are read and written. Nothing that exists is replaced.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::Request;
+use super::settings::Settings;
+use crate::delivering::{FileFormat, refusal};
+use crate::{AppError, Result};
+
+pub(super) struct Plan {
+    pub inputs: Vec<PathBuf>,
+    /// A folder, if the input is one.
+    pub output: PathBuf,
+    pub is_folder: bool,
+    /// One for each input.
+    pub outputs: Vec<PathBuf>,
+    pub file_format: FileFormat,
+    pub metrics: PathBuf,
+}
+
+impl Plan {
+    pub fn of(request: &Request, settings: &Settings) -> Result<Self> {
+        let Request { input, output, delivery, .. } = request;
+        let suffix = &settings.output.output_suffix;
+        let plan = if input.is_dir() {
+            // `.` has no name of its own.
+            let named = if input.file_name().is_some() {
+                input.clone()
+            } else {
+                input.canonicalize().map_err(AppError::io(input))?
+            };
+            let name = named.file_name().unwrap_or_default().display();
+            let output = output.clone().unwrap_or_else(|| named.with_file_name(format!("{name}{suffix}")));
+            if FileFormat::of(&output).is_some() {
+                return Err(refusal(
+                    &output,
+                    "the input is a folder, so the output is one; use --file-format for its files",
+                ));
+            }
+            let (inputs, file_format) = (jsonl_files(input)?, delivery.file_format.unwrap_or_default());
+            let outputs = inputs.iter().map(|it| {
+                output.join(it.file_name().unwrap_or_default()).with_extension(file_format.to_string())
+            });
+            let metrics = output.join(&settings.metrics.output_file);
+            Self { outputs: outputs.collect(), inputs, output, is_folder: true, file_format, metrics }
+        } else if input.exists() {
+            let extension = delivery.file_format.unwrap_or_default();
+            let output = output.clone().unwrap_or_else(|| beside(input, &format!("{suffix}.{extension}")));
+            let file_format = delivery.file_format_of(&output)?.unwrap_or_default();
+            let (outputs, metrics) = (vec![output.clone()], beside(&output, "_metrics.json"));
+            Self { inputs: vec![input.clone()], output, is_folder: false, outputs, file_format, metrics }
+        } else {
+            return Err(refusal(input, "no such file or folder; check --input"));
+        };
+        let is_empty_folder = fs::read_dir(&plan.output).is_ok_and(|mut entries| entries.next().is_none());
+        let is_taken = plan.output.symlink_metadata().is_ok() && !(plan.is_folder && is_empty_folder);
+        if is_taken && !request.dry_run {
+            return Err(refusal(
+                &plan.output,
+                "this exists, and is never overwritten; move it, or name another --output",
+            ));
+        } else if !plan.is_folder && !input.is_file() && request.reads_twice() {
+            return Err(refusal(
+                input,
+                "--strict and --sample-percent read a file twice; save this stream to one first",
+            ));
+        }
+        Ok(plan)
+    }
+}
+
+fn jsonl_files(folder: &Path) -> Result<Vec<PathBuf>> {
+    let entries = fs::read_dir(folder).map_err(AppError::io(folder))?.flatten();
+    let paths =
+        entries.filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b".")).map(|it| it.path());
+    let mut files =
+        Vec::from_iter(paths.filter(|it| it.extension().is_some_and(|it| it == "jsonl") && it.is_file()));
+    files.sort();
+    if files.is_empty() {
+        Err(refusal(folder, "this folder has no .jsonl file; name a file, or another folder"))
+    } else {
+        Ok(files)
+    }
+}
+
+/// `path` with `ending` in place of its extension, and of `.gz` after that.
+fn beside(path: &Path, ending: &str) -> PathBuf {
+    let plain =
+        if path.extension().is_some_and(|it| it == "gz") { path.with_extension("") } else { path.into() };
+    let mut name = plain.file_stem().unwrap_or_default().to_owned();
+    name.push(ending);
+    path.with_file_name(name)
+}
