@@ -38,6 +38,7 @@ pub struct Remote {
     /// The key itself, where Atropos's settings give it.
     pub key: Option<String>,
     pub timeout: Option<Duration>,
+    pub retry: Option<Retry>,
     /// More fields for each request.
     pub extra: Map<String, Value>,
 }
@@ -126,7 +127,7 @@ impl App {
             concurrency,
             extra: remote.extra.clone(),
             timeout: remote.timeout,
-            retry: Retry::default(),
+            retry: remote.retry.unwrap_or_default(),
             interrupt: self.interrupt.clone(),
         })
         .map_err(AppError::Input)

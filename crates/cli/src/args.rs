@@ -35,6 +35,7 @@ pub enum Command {
     Rate(crate::trajectories::Rate),
     Forget(crate::trajectories::Forget),
     Export(Box<crate::export::Export>),
+    Compress(Box<crate::compress::Compress>),
     Judge(Box<crate::judge::Judge>),
     Batch(Box<crate::batch::Batch>),
     /// Train a LoRA adapter

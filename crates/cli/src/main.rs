@@ -5,6 +5,8 @@ mod adapter;
 mod args;
 mod batch;
 mod chart;
+mod compress;
+mod delivery;
 mod env;
 mod eval;
 mod export;
@@ -103,6 +105,7 @@ fn run(Cli { command, json }: Cli, app: &Arc<App>) -> Result<Output, AppError> {
         Command::Import(command) => command.run(app)?,
         Command::Export(command) => command.run(app)?,
         Command::Batch(command) => command.run(app)?,
+        Command::Compress(command) => command.run(app)?,
         Command::Judge(command) => command.run(app)?,
         Command::List(command) => command.run(app, json)?,
         Command::Show(command) => command.run(app)?,

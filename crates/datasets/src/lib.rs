@@ -6,9 +6,10 @@
 //! dropped without a word.
 //!
 //! [`Transcripts`] reads those rows, or Hermes's database, as conversations. [`examples`] says what
-//! a rated trajectory teaches, and [`export`] writes that down.
+//! a rated trajectory teaches, and [`export`] writes that down. [`compress`] shortens rows of ShareGPT.
 
 mod column;
+pub mod compress;
 mod cursor;
 mod encoding;
 mod entry;

@@ -143,7 +143,8 @@ fn spool(input: impl Read) -> Result<File, Problem> {
 }
 
 fn foreign_kind(head: &[u8]) -> Option<&'static str> {
-    const KINDS: [(&[u8], &str); 8] = [
+    const KINDS: [(&[u8], &str); 9] = [
+        (b"ARROW1\0", "an Arrow file"),
         (b"PK\x03\x04", "an Excel workbook or a zip archive"),
         (b"\xd0\xcf\x11\xe0", "an Excel workbook"),
         (b"\x28\xb5\x2f\xfd", "compressed with zstd"),

@@ -59,6 +59,19 @@ pub(crate) fn number(value: &Value) -> Option<f64> {
     value.as_f64().or(value.as_bool().map(f64::from)).or_else(|| value.as_str()?.trim().parse().ok())
 }
 
+/// About how many bytes of memory it takes.
+pub(crate) fn weight(value: &Value) -> usize {
+    size_of::<Value>()
+        + match value {
+            Value::String(text) => text.len(),
+            Value::Array(items) => items.iter().map(weight).sum(),
+            Value::Object(fields) => {
+                fields.iter().map(|(key, it)| size_of::<Value>() + key.len() + weight(it)).sum()
+            }
+            _ => 0,
+        }
+}
+
 /// A row as its format's parser found it, before the wanted columns are picked out.
 pub(crate) struct Record {
     pub line: u64,

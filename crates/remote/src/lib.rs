@@ -7,7 +7,7 @@ mod hub;
 pub mod mock;
 mod retry;
 
-pub use hub::{Download, Hub, HubError, Repo, RepoKind};
+pub use hub::{Download, Hub, HubError, Push, Pushed, Repo, RepoKind};
 pub use retry::Retry;
 
 /// The scheme, host and port. The rest of a URL may hold a password or a token.

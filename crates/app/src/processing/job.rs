@@ -140,6 +140,7 @@ impl App {
                 key: key.or(server.api_key).filter(|key| !key.is_empty()),
                 key_env: None,
                 timeout: server.timeout.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()),
+                retry: None,
                 extra,
             }),
         };

@@ -10,6 +10,7 @@ mod bad_input;
 mod batch;
 #[cfg(target_os = "linux")]
 mod comparing;
+mod compressing;
 #[cfg(target_os = "linux")]
 mod environments;
 mod exporting;

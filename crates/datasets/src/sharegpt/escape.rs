@@ -3,7 +3,7 @@
 const TAGS: [&str; 5] = ["think>", "tool_call>", "tool_response>", "tools>", "REASONING_SCRATCHPAD>"];
 
 /// `<think>` becomes `&lt;think>`, which itself becomes `&amp;lt;think>`, and so on. Nothing else changes.
-pub(super) fn escape(text: &str) -> String {
+pub(crate) fn escape(text: &str) -> String {
     replace(text, |rest| match rest.split_at(1) {
         ("<", after) if is_tag(after) => Some((1, "&lt;")),
         ("&", after) if is_escaped_tag(after) => Some((1, "&amp;")),
@@ -20,7 +20,7 @@ pub(super) fn unescape(text: &str) -> String {
 }
 
 /// JSON has an escape of its own, which any parser undoes.
-pub(super) fn escape_json(json: &str) -> String {
+pub(crate) fn escape_json(json: &str) -> String {
     replace(json, |rest| rest.strip_prefix('<').is_some_and(is_tag).then_some((1, r"\u003c")))
 }
 

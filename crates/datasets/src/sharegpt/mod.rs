@@ -8,7 +8,9 @@ mod escape;
 mod read;
 mod write;
 
+pub(crate) use escape::{escape, escape_json};
 pub use read::read;
+pub(crate) use read::role;
 pub use write::write;
 
 /// Calls have no ids in the dialect, so a column of this name lists them, in order.
@@ -20,4 +22,4 @@ const PREAMBLE: &str = "You can call functions to help the user. Their signature
     of an argument. Each result comes back between <tool_response> and </tool_response> tags.";
 const HERMES_PREAMBLE: &str = "You are a function calling AI model.";
 
-const RESULT: [&str; 2] = ["<tool_response>", "</tool_response>"];
+pub(crate) const RESULT: [&str; 2] = ["<tool_response>", "</tool_response>"];

@@ -28,11 +28,7 @@ pub fn read(turns: &[Value], call_ids: &[&str]) -> Result<(Vec<Entry>, Option<To
             Flaw::new(format!("turn {}{cause}", at + 1), cure)
         };
         let from = turn["from"].as_str().ok_or_else(|| broken(" has no `from`"))?.trim().to_lowercase();
-        let role = match from.as_str() {
-            "chatgpt" | "bing" | "bard" | "function_call" => Role::Assistant,
-            "function_response" => Role::Tool,
-            _ => openai::read_role(&from).ok_or_else(|| broken(&format!(" is from `{from:.40}`")))?,
-        };
+        let role = role(&from).ok_or_else(|| broken(&format!(" is from `{from:.40}`")))?;
         let mut turn = turn.clone();
         turn["role"] = json!(role);
         let mut entry = entry::read(turn).map_err(|cause| broken(&format!(": {cause}")))?;
@@ -66,6 +62,15 @@ pub fn read(turns: &[Value], call_ids: &[&str]) -> Result<(Vec<Entry>, Option<To
         }
     }
     Ok((entries, tools))
+}
+
+/// `from` is in lower case.
+pub(crate) fn role(from: &str) -> Option<Role> {
+    match from {
+        "chatgpt" | "bing" | "bard" | "function_call" => Some(Role::Assistant),
+        "function_response" => Some(Role::Tool),
+        _ => openai::read_role(from),
+    }
 }
 
 /// What is left of a system turn without the generated prompt, and the tools that it lists.
