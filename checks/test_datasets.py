@@ -100,7 +100,7 @@ def test_compressed_exports_and_batch_rows_share_one_schema(
             "toolsets_used": ["web"] * (nth % 3),
             "tool_stats": {f"tool_{nth}": {"count": 1, "success": 1, "failure": 0}},
             "tool_error_counts": {f"tool_{nth}": 0},
-            "sample": 0,
+            "sample_index": 0,
             "reward": nth / 4,
         }
         for nth, row in enumerate(read_jsonl(tmp_path / "export.jsonl"))

@@ -58,7 +58,7 @@ impl Delivery {
 
 impl App {
     /// Refuses a push that cannot succeed. Call it before the work that makes the rows.
-    pub fn vet_delivery(&self, delivery: &Delivery) -> Result<()> {
+    pub(crate) fn vet_delivery(&self, delivery: &Delivery) -> Result<()> {
         let vetted = delivery.push.as_ref().map(|id| self.hub.vet_push(id, delivery.public));
         Ok(vetted.transpose().map(drop)?)
     }
@@ -66,7 +66,12 @@ impl App {
     /// Takes a finished file of ShareGPT rows, whose secrets are redacted already. If a table is asked for,
     /// writes it beside the file under the same name, in place of any earlier one. A table or a push
     /// gets a card, which lists the `facts`.
-    pub fn deliver(&self, jsonl: &Path, delivery: &Delivery, facts: &[(&str, String)]) -> Result<Delivered> {
+    pub(crate) fn deliver(
+        &self,
+        jsonl: &Path,
+        delivery: &Delivery,
+        facts: &[(&str, String)],
+    ) -> Result<Delivered> {
         let (format, file_format) = (Format::ShareGpt, delivery.file_format.unwrap_or_default());
         let (output, rows) = match file_format {
             FileFormat::Jsonl if delivery.push.is_none() => (jsonl.to_owned(), 0),
@@ -151,31 +156,8 @@ pub(crate) fn refusal(path: &Path, why: &str) -> AppError {
     AppError::Input(format!("{}: {why}", path.display()))
 }
 
-#[cfg(test)]
-mod tests {
-    use std::fs;
-
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn a_finished_batch_becomes_a_table_with_a_card_only_if_asked() {
-        let folder = tempfile::tempdir().unwrap();
-        let (app, jsonl) = (App::open(Default::default(), |_| ()).unwrap(), folder.path().join("rows.jsonl"));
-        let turns = json!([{ "from": "human", "value": "Go." }]);
-        let row =
-            json!({ "prompt_index": 7, "conversations": turns, "sample": 1, "reward": 1, "tool_stats": {} });
-        fs::write(&jsonl, format!("{row}\n{}\n", json!({ "conversations": turns, "reward": null }))).unwrap();
-        assert_eq!(app.deliver(&jsonl, &Delivery::default(), &[]).unwrap().card, None);
-
-        let delivery = Delivery { file_format: Some(FileFormat::Parquet), ..Delivery::default() };
-        let done = app.deliver(&jsonl, &delivery, &[("Model", "a`b".into())]).unwrap();
-        assert!(fs::read_to_string(done.card.unwrap()).unwrap().contains("- Rows: 2\n- Model: `a b`\n"));
-        let rows =
-            Rows::open(Path::new(&done.files[0]), &[]).unwrap().map(|row| row.unwrap().unwrap().fields);
-        let kept =
-            rows.map(|row| json!([row["prompt_index"], row["sample"], row["reward"], row["tool_stats"]]));
-        assert_eq!(Vec::from_iter(kept), [json!([7, 1, 1.0, "{}"]), json!([null, null, null, null])]);
-    }
+/// A model's name for a card, without the path of a folder on this machine.
+pub(crate) fn shareable(model: &str) -> String {
+    let folder = Some(Path::new(model)).filter(|path| path.is_dir()).and_then(Path::file_name);
+    folder.map_or_else(|| model.into(), |name| name.to_string_lossy().into())
 }

@@ -12,6 +12,7 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use crate::args::{Machine, dotted, finite, flags, utf8_path};
+use crate::delivery::{self, DeliveryFlags};
 use crate::report::{count, fields, printable, table};
 use crate::{FAILED, Output, output};
 
@@ -77,6 +78,9 @@ pub struct Batch {
     #[command(flatten)]
     #[serde(flatten)]
     selection: Selection,
+    #[command(flatten)]
+    #[serde(skip)]
+    delivery: DeliveryFlags,
     #[command(flatten)]
     #[serde(skip)]
     machine: Machine,
@@ -223,6 +227,7 @@ impl Batch {
             env_changes: self.tools.env_changes.into_iter().collect(),
             machine: flags(&self.machine).flags,
             api_key: self.endpoint.api_key,
+            delivery: self.delivery.into(),
         };
         let done = if self.merge { app.merge_batch(&request)? } else { app.batch(&request)? };
         Ok(Output { status: if done.is_success() { 0 } else { FAILED }, ..output(&done, batched) })
@@ -271,7 +276,7 @@ pub fn progress(tokens: u64, failed: usize, Pace { limit, held }: Pace) -> Strin
     Vec::from_iter(notes.into_iter().flatten()).join(", ")
 }
 
-fn batched(Batched { path, statistics, stopped, recorded }: &Batched) -> String {
+fn batched(Batched { path, statistics, stopped, recorded, delivered }: &Batched) -> String {
     let Statistics { total_prompts, finished_prompts, failed_prompts, skipped_lines, kept, usage, .. } =
         *statistics;
     let tools = statistics.tool_statistics.iter().map(|(name, it)| {
@@ -319,5 +324,5 @@ fn batched(Batched { path, statistics, stopped, recorded }: &Batched) -> String 
         ),
         ("next", next.map(str::to_owned)),
     ]);
-    tools.unwrap_or_default() + &facts
+    tools.unwrap_or_default() + &facts + &delivery::delivered(delivered)
 }

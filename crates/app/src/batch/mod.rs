@@ -31,6 +31,7 @@ pub use self::row::Tokens;
 use self::settings::Settings;
 pub use self::settings::Shard;
 pub use self::statistics::Statistics;
+use crate::delivering::{Delivered, Delivery, shareable};
 use crate::importing::{self, Imported};
 use crate::services::Host;
 use crate::task::count;
@@ -45,6 +46,7 @@ pub struct Request {
     pub machine: Map<String, Value>,
     /// It is no setting, so that it is never saved or quoted.
     pub api_key: Option<String>,
+    pub delivery: Delivery,
 }
 
 #[derive(Debug, Serialize)]
@@ -56,6 +58,8 @@ pub struct Batched {
     /// Why some prompts were not begun.
     pub stopped: Option<Stop>,
     pub recorded: Option<Imported>,
+    #[serde(flatten)]
+    pub delivered: Delivered,
 }
 
 impl Batched {
@@ -77,6 +81,12 @@ impl App {
             let cure = "choose another --run-name, or leave out --shard";
             return Err(AppError::Input(format!("{} is a run without shards; {cure}", root.display())));
         }
+        if settings.shard.is_some() && request.delivery.push.is_some() {
+            return Err(AppError::Input(
+                "shards would push over each other; give --push with --merge".into(),
+            ));
+        }
+        self.vet_delivery(&request.delivery)?;
 
         let flags = Overrides { config: None, flags: request.machine.clone() };
         let machine = crate::settings::Settings { model: model.into(), ..self.offline_settings(&flags)? };
@@ -104,7 +114,7 @@ impl App {
             request.api_key.clone(),
         )?;
         let statistics = merge::merge(std::slice::from_ref(&folder), &path, &settings)?.0;
-        self.deliver(&path, statistics, stopped, &settings)
+        self.conclude(&path, statistics, stopped, (&settings, &request.delivery))
     }
 
     /// Merges a run's shards, or a whole run again under other filters. No model is asked.
@@ -123,16 +133,16 @@ impl App {
                 self.warn(format!("{path} has {left} left; finish it with --resume"));
             }
         }
-        self.deliver(&root, statistics, None, &settings)
+        self.conclude(&root, statistics, None, (&settings, &request.delivery))
     }
 
     /// All that is done with `trajectories.jsonl` once it has been written.
-    fn deliver(
+    fn conclude(
         &self,
         dir: &Path,
         statistics: Statistics,
         stopped: Option<Stop>,
-        settings: &Settings,
+        (settings, delivery): (&Settings, &Delivery),
     ) -> Result<Batched> {
         let path = dir.join(merge::TRAJECTORIES);
         if statistics.kept == 0 && statistics.rows > 0 {
@@ -146,7 +156,18 @@ impl App {
         let (paths, tags) = (vec![path.clone()], vec!["batch".into(), settings.run_name.clone()]);
         let import = importing::Request { paths, tools: None, tags, strict: false, watch: false };
         let recorded = (settings.record && statistics.kept > 0).then(|| self.import(&import)).transpose()?;
-        Ok(Batched { path, statistics, stopped, recorded })
+        let facts = [
+            ("Written by", shareable(&statistics.model)),
+            ("Prompts", format!("{} of {}", statistics.finished_prompts, statistics.total_prompts)),
+            ("Rows that the filters left out", (statistics.rows - statistics.kept).to_string()),
+        ];
+        let mut done = Batched { path, statistics, stopped, recorded, delivered: Delivered::default() };
+        let mut delivery = delivery.clone();
+        if delivery.push.take_if(|_| !done.is_success()).is_some() {
+            self.warn("the run is unfinished, so nothing was pushed");
+        }
+        done.delivered = self.deliver(&done.path, &delivery, &facts)?;
+        Ok(done)
     }
 
     /// The environment has warned of its own shortfall.

@@ -26,7 +26,7 @@ use self::plan::Plan;
 use self::settings::Settings;
 use self::summariser::Summariser;
 use self::tally::Tally;
-use crate::delivering::{Dataset, Delivered, Delivery, unreadable};
+use crate::delivering::{Dataset, Delivered, Delivery, shareable, unreadable};
 use crate::importing::Skipped;
 use crate::{App, AppError, Event, Overrides, Result, files, machine};
 
@@ -285,10 +285,4 @@ impl Job<'_> {
             json!({ "start_time": start_time, "end_time": end_time, "duration_seconds": seconds });
         sections
     }
-}
-
-/// A model's id, or the last name of its folder.
-fn shareable(model: &str) -> String {
-    let folder = Some(Path::new(model)).filter(|path| path.is_dir()).and_then(Path::file_name);
-    folder.map_or_else(|| model.into(), |name| name.to_string_lossy().into())
 }

@@ -77,6 +77,11 @@ fn jsonl_files(folder: &Path) -> Result<Vec<PathBuf>> {
     let mut files =
         Vec::from_iter(paths.filter(|it| it.extension().is_some_and(|it| it == "jsonl") && it.is_file()));
     files.sort();
+    // The batch files of a run hold the same rows again, and those that its filters left out.
+    let merged = folder.join("trajectories.jsonl");
+    if files.contains(&merged) && files.contains(&folder.join("batch_0.jsonl")) {
+        return Ok(vec![merged]);
+    }
     if files.is_empty() {
         Err(refusal(folder, "this folder has no .jsonl file; name a file, or another folder"))
     } else {

@@ -7,6 +7,8 @@ mod toolsets;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use clotho_remote::mock::{MockHub, WRITER};
+
 use super::*;
 use crate::agents::{calls, messages, runs, says, scripted};
 use crate::proxy::upstream::{Upstream, Wire};
@@ -33,10 +35,6 @@ impl Desk {
 
     fn batch(&self, flags: &str, model: &Upstream) -> Outcome {
         Outcome::of(&mut self.batch_command(flags, model))
-    }
-
-    fn read(&self, name: &str) -> String {
-        fs::read_to_string(self.path(name)).unwrap()
     }
 
     fn document(&self, name: &str) -> Value {
@@ -251,4 +249,19 @@ fn a_local_model_gives_the_same_rows_for_a_seed_whatever_the_workers() {
     let rows = made("--run-name a");
     assert_eq!(rows, made("--run-name b --num-workers 2"));
     assert!(rows[0] != rows[1] && rows != made("--run-name c --seed 1"));
+}
+
+#[test]
+fn the_kept_rows_become_a_table_on_the_hub_and_compress_reads_only_those() {
+    let (desk, hub, model) = (Desk::prompting(numbered(3)), MockHub::start(), scripted(vec![says("Done.")]));
+    desk.batch("--samples-per-prompt 2 --file-format arrow", &model).ok();
+    assert!(desk.read("data/r/trajectories.card.md").contains("- Rows: 6\n- Written by: `m`"));
+    desk.run_at_hub(&hub, WRITER, "batch --run-name r --merge --file-format parquet --push acme/r").ok();
+    assert_eq!(Vec::from_iter(hub.files("acme/r").into_keys()), ["README.md", "trajectories.parquet"]);
+    desk.batch("--shard 0/2 --push acme/r --output-dir other", &model).fails(2, &["--merge"]);
+
+    assert_eq!(desk.run("compress --tokenizer model --input data/r").ok()["rows"], 6);
+    desk.run("compress --tokenizer model --input data/r/trajectories.parquet --output back.jsonl").ok();
+    let back = &desk.lines("back.jsonl")[5];
+    assert_eq!([&back["prompt_index"], &back["sample_index"]], [2, 1]);
 }

@@ -56,7 +56,7 @@ impl Format {
             Self::ShareGpt => [
                 vec![("conversations", list(Struct(all(Text, &["from", "value"])))), (CALL_IDS, Text)],
                 about,
-                all(Int64, &["prompt_index", "sample", "api_calls"]),
+                all(Int64, &["prompt_index", "sample_index", "api_calls"]),
                 vec![("reward", Real), ("partial", Flag), ("toolsets_used", list(Text))],
                 all(Text, &["metadata", "tool_stats", "tool_error_counts"]),
                 vec![("compression_metrics", Struct(metrics.concat())), (EXTRA, Text)],
@@ -126,10 +126,9 @@ mod tests {
     #[test]
     fn what_fits_no_column_is_kept_in_extra() {
         let turns = json!([{ "from": "human", "value": "a" }, { "from": "gpt", "value": "b", "weight": 0 }]);
-        let mut row =
-            json!({ "conversations": turns, "sample": 1, "reward": "high", "topic": [1], "extra": "own" });
+        let mut row = json!({ "conversations": turns, "sample_index": 1, "reward": "high", "topic": [1], "extra": "own" });
         conform(&mut row, &Format::ShareGpt.columns());
         let extra = json!({ "conversations": [null, { "weight": 0 }], "reward": "high", "topic": [1], "extra": "own" });
-        assert_eq!((&row["extra"], &row["sample"], &row["reward"]), (&extra, &json!(1), &Value::Null));
+        assert_eq!((&row["extra"], &row["sample_index"], &row["reward"]), (&extra, &json!(1), &Value::Null));
     }
 }
