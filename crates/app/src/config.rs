@@ -28,7 +28,7 @@ impl App {
         T: Default + Serialize + DeserializeOwned,
     {
         self.layers(Some(name), overrides)?.into_iter().try_fold(T::default(), |settings, (changes, file)| {
-            apply(settings, changes, file.as_deref(), |_, _| Ok(()))
+            apply(without_stale_key(settings, &changes), changes, file.as_deref(), |_, _| Ok(()))
         })
     }
 
@@ -56,6 +56,18 @@ impl App {
         }
         layers.push((overrides.flags.clone(), None));
         Ok(layers)
+    }
+}
+
+/// A key is for the endpoint that it was named beside, and must not follow to another.
+fn without_stale_key<T: Serialize + DeserializeOwned>(settings: T, changes: &Changes) -> T {
+    let mut json = json!(settings);
+    let origin = |url: Option<&Value>| clotho_remote::origin(url?.as_str()?);
+    let asked = origin(changes.get("base_url").or(changes.get("base-url")));
+    let moves = asked.zip(origin(json.get("base_url"))).is_some_and(|(new, old)| new != old);
+    match json.get_mut("key_env").filter(|_| moves).map(Value::take) {
+        Some(_) => serde_json::from_value(json).unwrap_or(settings),
+        None => settings,
     }
 }
 

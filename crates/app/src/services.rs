@@ -17,6 +17,7 @@ use crate::task::Items;
 use crate::{App, AppError, Result};
 
 pub(crate) const DEFAULT_KEY: &str = "OPENAI_API_KEY";
+pub(crate) const OPENROUTER_KEY: &str = "OPENROUTER_API_KEY";
 
 /// `settings` say how the machine may be used.
 pub(crate) struct Host<'a> {
@@ -108,7 +109,9 @@ impl App {
         tag: &'static str,
         concurrency: NonZero<usize>,
     ) -> Result<Endpoint> {
-        let key_name = remote.key_env.as_deref().unwrap_or(DEFAULT_KEY);
+        let has_own_key = is_openrouter(&remote.base_url) && self.key(OPENROUTER_KEY).is_some();
+        let key_name =
+            remote.key_env.as_deref().unwrap_or(if has_own_key { OPENROUTER_KEY } else { DEFAULT_KEY });
         let key = remote.key.clone().or_else(|| self.key(key_name)).map(|key| key.trim().to_owned());
         if key.is_none() && remote.key_env.is_some() {
             // What was given is not repeated, since it may be the key itself.
@@ -132,6 +135,10 @@ impl App {
         })
         .map_err(AppError::Input)
     }
+}
+
+pub(crate) fn is_openrouter(base_url: &str) -> bool {
+    clotho_remote::origin(base_url).is_some_and(|origin| origin == "https://openrouter.ai")
 }
 
 fn passed_on(error: AppError) -> EnvError {

@@ -10,11 +10,10 @@ use clotho_remote::endpoint::Endpoint;
 use serde_json::{Map, Value, json};
 
 use super::settings::{Effort, Settings};
+use crate::services::is_openrouter;
 use crate::{App, AppError, Remote, Result};
 
 const LOCAL_MAX_TOKENS: usize = 1024;
-const OPENROUTER: &str = "https://openrouter.ai";
-const OPENROUTER_KEY: &str = "OPENROUTER_API_KEY";
 
 pub(super) struct Model {
     pub policy: Primed,
@@ -70,18 +69,16 @@ impl App {
                 endpoint: None,
             });
         };
-        let is_openrouter = clotho_remote::origin(&base_url).is_some_and(|origin| origin == OPENROUTER);
-        let own_key = (is_openrouter && self.key(OPENROUTER_KEY).is_some()).then(|| OPENROUTER_KEY.into());
         // What the user has not chosen is left to the server.
         let unset =
             [("max_tokens", settings.max_tokens.is_none()), ("temperature", settings.temperature.is_none())];
         let mut extra =
             Map::from_iter(unset.into_iter().filter(|it| it.1).map(|it| (it.0.into(), Value::Null)));
-        extra.extend(fields(settings, is_openrouter));
+        extra.extend(fields(settings, is_openrouter(&base_url)));
         let remote = Remote {
             base_url,
             model: machine.model.clone(),
-            key_env: settings.key_env.clone().or(own_key),
+            key_env: settings.key_env.clone(),
             key: key.map(str::to_owned).filter(|key| !key.is_empty()),
             extra,
             ..Remote::default()

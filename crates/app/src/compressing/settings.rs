@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::Request;
+use crate::services::{OPENROUTER_KEY, is_openrouter};
 use crate::{AppError, Result, config};
 
 /// Hermes reads this file if no other is named.
@@ -144,8 +145,12 @@ impl Settings {
         compression.target_max_tokens = request.target_max_tokens.unwrap_or(compression.target_max_tokens);
         processing.max_concurrent_requests =
             request.concurrency.unwrap_or(processing.max_concurrent_requests);
-        if request.base_url.is_some() && asked.base_url.is_some() && request.base_url != asked.base_url {
-            // The file's key is for the file's endpoint.
+        // The file's key is for the file's endpoint, which in Hermes is OpenRouter unless one is named.
+        let is_elsewhere = |url: &String| match &asked.base_url {
+            Some(own) => own != url,
+            None => asked.api_key_env.as_deref() == Some(OPENROUTER_KEY) && !is_openrouter(url),
+        };
+        if request.base_url.as_ref().is_some_and(is_elsewhere) {
             asked.api_key_env = None;
         }
         asked.base_url = request.base_url.clone().or(asked.base_url.take().filter(|url| !url.is_empty()));

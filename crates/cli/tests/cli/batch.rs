@@ -265,3 +265,14 @@ fn the_kept_rows_become_a_table_on_the_hub_and_compress_reads_only_those() {
     let back = &desk.lines("back.jsonl")[5];
     assert_eq!([&back["prompt_index"], &back["sample_index"]], [2, 1]);
 }
+
+#[test]
+fn a_configured_key_does_not_follow_a_flag_to_another_endpoint() {
+    let (own, other) = (scripted(vec![says("Done.")]), scripted(vec![says("Done.")]));
+    for (model, sent) in [(&own, Some("Bearer secret")), (&other, None)] {
+        let desk = Desk::prompting(["go"]);
+        desk.write("home/config.yaml", &format!("batch: {{base_url: '{}', key_env: OWN_KEY}}", own.url));
+        Outcome::of(desk.batch_command("", model).env("OWN_KEY", "secret")).ok();
+        assert_eq!(model.seen()[0].headers.get("authorization").map(String::as_str), sent);
+    }
+}

@@ -242,3 +242,18 @@ fn bad_input_exits_2_and_nothing_is_overwritten() {
     }
     assert_eq!((entries(), desk.read("taken/old.jsonl")), (before, "earlier".into()));
 }
+
+#[test]
+fn openrouters_key_is_not_sent_to_another_endpoint() {
+    let desk = Desk::new();
+    let (_server, model) = summariser(|request| match request.token {
+        None => reply("All of it."),
+        Some(_) => Response::new(400, "{}"),
+    });
+    desk.write_rows("rows.jsonl", [row(0, 100, 1)]);
+    desk.write("home/.env", "OPENROUTER_API_KEY=secret");
+    desk.write("hermes.yaml", "summarization: {api_key_env: OPENROUTER_API_KEY}");
+    let done =
+        desk.compress(&format!("--input rows.jsonl --target-max-tokens 200 --config hermes.yaml {model}"));
+    assert_eq!(done.ok()["compressed"], 1);
+}
