@@ -13,6 +13,7 @@ use serde_json::json;
 
 pub(super) use self::journal::{Failure, Saved};
 use super::ledger::CHECKPOINT;
+use super::merge::Filters;
 use super::settings::Shard;
 use crate::files::{self, DRAFT};
 use crate::{AppError, Result};
@@ -32,6 +33,8 @@ pub(super) struct Folder {
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Manifest {
     pub terms: Terms,
+    /// Those of its latest start, for a merge that names none.
+    pub filters: Filters,
     pub shard: Option<Shard>,
     /// In all shards together.
     pub total_prompts: usize,

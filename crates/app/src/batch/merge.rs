@@ -11,12 +11,11 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::folder::{Folder, Saved};
 use super::ledger::Ledger;
 use super::row::Facts;
-use super::settings::Settings;
 use super::statistics::{Statistics, Tally};
 use crate::files::write_whole;
 use crate::{AppError, Result};
@@ -24,7 +23,7 @@ use crate::{AppError, Result};
 pub(super) const TRAJECTORIES: &str = "trajectories.jsonl";
 const STATISTICS: &str = "statistics.json";
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct Filters {
     pub keep_best: Option<NonZero<usize>>,
     pub min_reward: Option<f32>,
@@ -37,6 +36,7 @@ pub(super) struct Filters {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Exclusion {
+    Redacted,
     InvalidCalls,
     NoReasoning,
     Incomplete,
@@ -47,6 +47,7 @@ pub enum Exclusion {
 impl fmt::Display for Exclusion {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
+            Self::Redacted => "with a secret in a reply",
             Self::InvalidCalls => "with invalid calls",
             Self::NoReasoning => "without reasoning",
             Self::Incomplete => "not completed",
@@ -57,8 +58,13 @@ impl fmt::Display for Exclusion {
 }
 
 /// Writes both files in `dir`. There is at least one folder, and all have the same terms.
-pub(super) fn merge(folders: &[Folder], dir: &Path, settings: &Settings) -> Result<(Statistics, Ledger)> {
-    let (manifest, filters) = (&folders[0].manifest, settings.filters());
+pub(super) fn merge(
+    folders: &[Folder],
+    dir: &Path,
+    run_name: &str,
+    filters: Filters,
+) -> Result<(Statistics, Ledger)> {
+    let manifest = &folders[0].manifest;
     let (mut ledger, mut tally) = (Ledger::new(manifest, filters), Tally::default());
     let path = dir.join(TRAJECTORIES);
     write_whole(&path, |draft| {
@@ -83,7 +89,7 @@ pub(super) fn merge(folders: &[Folder], dir: &Path, settings: &Settings) -> Resu
     for folder in folders {
         folder.read_failures(|failure| _ = ledger.fail(failure.prompt_index, failure.usage))?;
     }
-    let (statistics, path) = (tally.close(&settings.run_name, folders, &ledger), dir.join(STATISTICS));
+    let (statistics, path) = (tally.close(run_name, folders, &ledger), dir.join(STATISTICS));
     write_whole(&path, |draft| {
         let json = serde_json::to_string_pretty(&statistics).map_err(io::Error::from);
         json.and_then(|json| writeln!(draft, "{json}")).map_err(AppError::io(&path))
@@ -131,6 +137,7 @@ impl Filters {
 
     fn exclusion(self, row: &Facts) -> Option<Exclusion> {
         let tests = [
+            (row.redacted, Exclusion::Redacted),
             (row.invalid_calls > 0 && !self.keep_invalid_calls, Exclusion::InvalidCalls),
             (row.reasoning_turns == 0 && self.require_reasoning, Exclusion::NoReasoning),
             (!row.completed && self.completed_only, Exclusion::Incomplete),

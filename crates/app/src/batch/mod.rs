@@ -21,7 +21,7 @@ pub use clotho_agent::Distribution;
 use clotho_agent::tools::Toolbox;
 use clotho_envs::{Item, Streamed, stream_items};
 use serde::Serialize;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
 use self::folder::{Folder, Manifest, Terms};
@@ -100,6 +100,7 @@ impl App {
 
         let manifest = Manifest {
             terms: Terms::new(&settings, &prompts, agent, rewards.as_ref()),
+            filters: settings.filters(),
             shard: settings.shard,
             total_prompts: prompts.total,
             skipped_lines: prompts.skipped,
@@ -113,7 +114,8 @@ impl App {
             &settings,
             request.api_key.clone(),
         )?;
-        let statistics = merge::merge(std::slice::from_ref(&folder), &path, &settings)?.0;
+        let statistics =
+            merge::merge(std::slice::from_ref(&folder), &path, &settings.run_name, settings.filters())?.0;
         self.conclude(&path, statistics, stopped, (&settings, &request.delivery))
     }
 
@@ -123,8 +125,13 @@ impl App {
         let root = settings.root()?;
         let folders = Folder::gather(&root)?;
         let _lock = folder::lock(&root)?;
-        settings.filters().check(folders[0].manifest.terms.rewards.is_some())?;
-        let (statistics, ledger) = merge::merge(&folders, &root, &settings)?;
+        let (layers, names) = (self.layers(Some("batch"), &request.settings)?, json!(settings.filters()));
+        let is_filter =
+            |(key, value): (&String, &Value)| !value.is_null() && names.get(key.replace('-', "_")).is_some();
+        let has_filters = layers.iter().flat_map(|(changes, _)| changes).any(is_filter);
+        let filters = if has_filters { settings.filters() } else { folders[0].manifest.filters };
+        filters.check(folders[0].manifest.terms.rewards.is_some())?;
+        let (statistics, ledger) = merge::merge(&folders, &root, &settings.run_name, filters)?;
         ledger.save(&root, &settings.run_name, &folders[0].manifest)?;
         for folder in &folders {
             let left = folder.manifest.prompts().filter(|&index| !ledger.is_done(index)).count();

@@ -8,6 +8,7 @@ use std::ops::AddAssign;
 
 use clotho_agent::{Ending, Next};
 use clotho_core::{Exchange, Message, Redactor, Role, Tools};
+use clotho_datasets::examples::is_redacted;
 use clotho_datasets::sharegpt;
 use clotho_envs::{Episode, Rollout};
 use clotho_train::failing_if_cut_off;
@@ -37,6 +38,8 @@ pub(super) struct Facts {
     pub prompt_index: usize,
     pub sample_index: usize,
     pub completed: bool,
+    /// A reply has a placeholder where a secret was, which no model should learn to write.
+    pub redacted: bool,
     pub api_calls: u64,
     pub reasoning_turns: u64,
     /// Those that named no tool on offer, or could not be read.
@@ -116,6 +119,7 @@ impl<'a> Scribe<'a> {
                 sample_index,
                 completed: episode.next == Next::Ended(Ending::Answered)
                     && replies().next_back().is_some_and(|last| !last.is_empty()),
+                redacted: messages.iter().any(|it| it.role == Role::Assistant && is_redacted(it)),
                 api_calls: episode.replies.len() as u64,
                 reasoning_turns: replies().filter(|reply| has_reasoning(reply)).count() as u64,
                 invalid_calls: invalid_calls(episode),

@@ -205,8 +205,8 @@ impl Spec {
                 own.iter().filter(|(_, it)| !it.is_null()).map(|(path, it)| (path.clone(), text(it))),
             );
         }
-        if let Some(image) = field(&fields, "docker_image").cloned() {
-            fields.entry("image").or_insert(image);
+        if let Some(image) = field(&fields, "image").or(field(&fields, "docker_image")).cloned() {
+            fields.insert("image".into(), image);
         }
         let tools = field(&fields, "tools").cloned().map(clotho_datasets::schemas).transpose();
         let tools = tools.map_err(|flaw| flaw.to_string())?.and_then(|schemas| Tools::new(&schemas));

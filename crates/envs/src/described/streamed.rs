@@ -55,7 +55,7 @@ pub fn stream_items(source: &Source, file: &Path, services: &dyn Services) -> Re
     let (agent, scoring) = if spec.rewards.is_empty() || model.is_some() {
         (profile.agent(&[], source, services)?, None)
     } else {
-        let keys = ["rewards", "max_reward", "success_at"];
+        let keys = ["rewards", "max_reward", "success_at", "judge"];
         let settings = profile.config.iter().filter(|(key, _)| keys.contains(&key.as_str()));
         rewards = Some(Map::from_iter(settings.map(|(key, value)| (key.clone(), value.clone()))).into());
         equip(&mut spec, &profile, source, services).map(|(agent, scoring)| (agent, Some(scoring)))?
@@ -83,7 +83,11 @@ fn held(source: &Source, file: &Path, services: &dyn Services) -> Result<Streame
     let whole = Source { eval_data: Some(file.into()), ..source.clone() };
     let Loaded { env, skipped, .. } = crate::load(&whole, Purpose::Evaluate, services)?;
     let items = skipped.into_iter().map(Err).chain(env.held_out().to_vec().into_iter().map(Ok));
-    let rewards = Some(json!({ "env": env.name(), "reward": source.reward }));
+    let code = match Definition::of(&source.env, services.home()) {
+        Definition::Python(file) => std::fs::read_to_string(file).ok(),
+        _ => None,
+    };
+    let rewards = Some(json!({ "env": env.name(), "reward": source.reward, "code": code }));
     Ok(Streamed { env, items: Box::new(items.map(Ok)), rewards })
 }
 

@@ -10,7 +10,8 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use clotho_core::{
-    BackendError, Finish, Interrupt, Policy, PolicyError, Redactor, Reply, ReplyRequest, StopReason, openai,
+    BackendError, Finish, Interrupt, Policy, PolicyError, Redactor, Reply, ReplyRequest, StopReason, Usage,
+    openai,
 };
 use reqwest::blocking::Client;
 use reqwest::header::{CONTENT_TYPE, HeaderMap};
@@ -23,6 +24,8 @@ use crate::Retry;
 use crate::dialect::{Choice, Dialect};
 use crate::retry::{Failure, Interrupted, LONGEST_WAIT, POLL, root_cause};
 
+/// How servers say that a conversation no longer fits.
+const OVERFLOWS: [&str; 4] = ["context length", "context size", "context window", "prompt is too long"];
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// A model on a processor may take minutes over a long prompt.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(600);
@@ -170,7 +173,20 @@ impl Shared {
         body
     }
 
+    /// Tool results that overflow the context cut a rollout off, as they do with a local model.
     fn ask(&self, body: &Value, patience: Patience) -> Result<Reply, Error> {
+        let follows_tools =
+            body["messages"].as_array().and_then(|all| all.last()).is_some_and(|it| it["role"] == "tool");
+        let is_overflow = |cause: &str| OVERFLOWS.iter().any(|words| cause.to_lowercase().contains(words));
+        match self.ask_in_its_terms(body, patience) {
+            Err(Error::Prompt(cause)) if follows_tools && is_overflow(&cause) => {
+                Ok(Reply { usage: Some(Usage::default()), ..Reply::new("", StopReason::Length) })
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn ask_in_its_terms(&self, body: &Value, patience: Patience) -> Result<Reply, Error> {
         let send = |body: &Value| self.send(body, patience);
         if !self.is_reasoning.load(Ordering::Relaxed) {
             match send(body) {

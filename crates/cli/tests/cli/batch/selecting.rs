@@ -30,7 +30,8 @@ fn the_best_samples_are_kept_and_other_filters_ask_for_nothing() {
     for (filters, samples, left_out) in [
         ("--min-reward 1", json!([1, 2]), json!({ "low_reward": 4 })),
         ("--require-reasoning --keep-best 1", json!([1, 1]), json!({ "no_reasoning": 4 })),
-        ("", json!([0, 1, 2, 0, 1, 2]), json!({})),
+        ("", json!([1, 0]), json!({ "not_best": 4 })),
+        ("--completed-only=False", json!([0, 1, 2, 0, 1, 2]), json!({})),
     ] {
         assert_eq!(desk.run(&format!("batch --run-name r --merge {filters}")).ok()["left_out"], left_out);
         assert_eq!(desk.column("sample_index"), samples);
@@ -123,4 +124,28 @@ fn an_environment_of_any_kind_lends_its_prompt_tools_and_rewards() {
         );
         assert_eq!(row["conversations"][0]["value"].as_str().unwrap().ends_with("Be brief"), text == YAML);
     }
+}
+
+#[test]
+fn a_full_context_is_a_partial_row_and_a_redacted_reply_is_left_out() {
+    let desk = Desk::prompting(["fills", "leaks"]);
+    let model = Upstream::start(|request, wire| match &messages(&request.body)[..] {
+        [only] if only["content"] == "leaks" => answer(wire, says(&format!("ghp_{}", "a1B2".repeat(9)))),
+        [_] => answer(wire, calls(&[runs("true")])),
+        _ => wire
+            .json(400, json!({ "error": { "message": "This model's maximum context length is 8 tokens" } })),
+    });
+    let done = desk.batch("--distribution terminal_only", &model).ok();
+    assert_eq!((&done["left_out"], desk.column("partial")), (&json!({ "redacted": 1 }), json!([true])));
+}
+
+#[test]
+fn another_judge_is_a_change_of_rewards_and_an_empty_image_hides_no_docker_image() {
+    let (desk, model) = (Desk::prompting(["go"]), scripted(vec![says(r#"{"score": 1}"#)]));
+    let judged = |name| format!("--rubric good --judge-model {name} --judge-base-url {} --resume", model.url);
+    desk.batch(&judged("one"), &model).ok();
+    desk.batch(&judged("two"), &model).fails(2, &["the rewards have changed"]);
+
+    desk.write("p.jsonl", r#"{"prompt": "go", "image": null, "docker_image": "tiny"}"#);
+    desk.batch("--distribution terminal_only --strict --output-dir other", &model).fails(2, &["an `image`"]);
 }
