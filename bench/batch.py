@@ -148,10 +148,12 @@ def compare(bench: Bench, rows: int) -> list[Verdict]:
     bench.run(hermes.command, hermes.environment, "Run", 1)  # Fills Python's caches and its home.
     for name, verb in ("One reply", "Answer"), ("A command, then a reply", "Run"):
         theirs, ours = bench.run(hermes.command, hermes.environment, verb, rows), bench.ours(verb, rows)
-        # Each doubt goes to Hermes: its start is not timed, and ours is given the larger of two sizes.
+        # Ours may end between two samples of its memory, so it runs again for longer.
+        longer = bench.ours(verb, 20 * rows)
+        # Each doubt goes to Hermes: its start is not timed, and ours is given the largest size seen.
         rates, sizes = (
             (rows / theirs.working_s, rows / ours.wall_s),
-            (theirs.tree_mb, max(ours.tree_mb, ours.own_mb)),
+            (theirs.tree_mb, max(ours.tree_mb, ours.own_mb, longer.tree_mb, longer.own_mb)),
         )
         table.append([name, *(f"{rate:.1f}" for rate in rates), *(f"{size:.0f}" for size in sizes)])
         speed_up, share = rates[1] / rates[0], sizes[1] / sizes[0]
