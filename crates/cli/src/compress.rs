@@ -9,7 +9,7 @@ use clotho_app::{App, AppError};
 
 use crate::delivery::{DeliveryFlags, delivered};
 use crate::report::{count, printable};
-use crate::{Output, output};
+use crate::{FAILED, Output, output};
 
 /// Make ShareGPT trajectories fit a model's context
 #[derive(Args)]
@@ -88,7 +88,11 @@ impl Compress {
             strict: self.strict,
             delivery: self.delivery.into(),
         };
-        Ok(output(&app.compress(&request)?, compressed))
+        let report = app.compress(&request)?;
+        Ok(Output {
+            status: if report.summariser_failed { FAILED } else { 0 },
+            ..output(&report, compressed)
+        })
     }
 }
 

@@ -100,7 +100,6 @@ fn parting(Case { prompt, attempts, .. }: &Case) -> String {
     let shared = shared.map(|message| format!("  all   {}\n", style(turn(message)).dim()));
     let own = |(nth, attempt): (usize, &Attempt)| {
         let mark = if attempt.success { style("✓").green() } else { style("✗").red() };
-        let at = attempt.parts_at.unwrap_or(at);
         format!("  {:<3} {mark} {}\n", nth + 1, attempt.messages.get(at).map_or("(ended)".into(), turn))
     };
     let lines = String::from_iter(shared.chain(attempts.iter().enumerate().map(own)));

@@ -263,7 +263,7 @@ fn bad_sources_get_a_cause_and_a_cure_without_troubling_the_hub() {
         (Source { reward: None, ..good.clone() }, "add --reward exact"),
         (scored("tickets"), "leave out --reward"),
         (bundled("tikcets"), "did you mean `tickets`?"),
-        (bundled("chess"), "no environment `chess`; name tickets, gsm8k"),
+        (bundled("chess"), "no environment `chess`; name one from `clotho env list`"),
         (bundled("absent/x.jsonl"), "absent/x.jsonl: no such file"),
         (scored("src/rows"), "src/rows: no such file"),
         (scored("src"), "this is a folder"),

@@ -7,6 +7,7 @@ mod case;
 mod metered;
 
 use std::collections::HashMap;
+use std::num::NonZero;
 
 use clotho_core::Reply;
 use clotho_envs::{Environment, Item, Rollout};
@@ -81,8 +82,9 @@ impl App {
             let mut own = overrides.clone();
             own.flags.insert("model".into(), model.as_str().into());
             let settings = self.settings(env, &own)?;
-            if remote.is_none() {
-                self.locate(&settings.model)?;
+            match remote {
+                Some(remote) => drop(self.endpoint(remote, "eval", NonZero::<usize>::MIN)?),
+                None => drop(self.locate(&settings.model)?),
             }
             Ok(settings)
         };

@@ -73,6 +73,7 @@ pub struct Report {
     pub places: Vec<Skipped>,
     /// Rows that had a secret.
     pub redacted: usize,
+    pub summariser_failed: bool,
     /// What the metrics file holds.
     pub metrics: Value,
     pub metrics_file: Option<String>,
@@ -133,7 +134,10 @@ impl App {
         let tally = RefCell::new(Tally::new(self));
         let mut report =
             Job { app: self, request, settings, plan, pipeline, lengths, tally, started }.run()?;
-        if !request.dry_run {
+        report.summariser_failed = summariser.as_ref().is_some_and(Summariser::has_failed);
+        if report.summariser_failed {
+            self.warn("the summariser does not answer. Every row is written, and nothing is pushed; mend the cause, and compress the output");
+        } else if !request.dry_run {
             let facts = [("Compressed to", format!("{target} tokens")), ("Tokenizer", shareable(tokenizer))];
             let summaries = model.map(|model| ("Summaries by", shareable(model)));
             let left = ("Rows still over that, which are flagged", report.over_limit.to_string());
@@ -221,6 +225,7 @@ impl Job<'_> {
             redacted: tally.redacted,
             metrics,
             metrics_file: metrics_file.map(|path| path.display().to_string()),
+            summariser_failed: false,
             delivered: Delivered::default(),
         })
     }

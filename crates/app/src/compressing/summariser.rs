@@ -1,7 +1,7 @@
 //! The model that writes summaries, local or behind an endpoint.
 
 use std::num::NonZero;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
@@ -23,6 +23,7 @@ pub(super) struct Summariser {
     temperature: f32,
     seed: u64,
     failures: AtomicUsize,
+    has_answered: AtomicBool,
 }
 
 impl Summariser {
@@ -69,11 +70,18 @@ impl Summariser {
             temperature: *temperature,
             seed,
             failures: AtomicUsize::new(0),
+            has_answered: AtomicBool::new(false),
         }))
     }
 
     pub fn is_down(&self) -> bool {
         self.failures.load(Ordering::Relaxed) >= MOST_FAILURES
+    }
+
+    /// Whether it went down, or was asked and never answered.
+    pub fn has_failed(&self) -> bool {
+        self.is_down()
+            || self.failures.load(Ordering::Relaxed) > 0 && !self.has_answered.load(Ordering::Relaxed)
     }
 
     pub fn ask(&self, prompt: String) -> Result<Summary, String> {
@@ -93,7 +101,10 @@ impl Summariser {
         };
         match replies {
             Err(PolicyError::Backend(_)) => _ = self.failures.fetch_add(1, Ordering::Relaxed),
-            _ => self.failures.store(0, Ordering::Relaxed),
+            _ => {
+                self.failures.store(0, Ordering::Relaxed);
+                self.has_answered.store(true, Ordering::Relaxed);
+            }
         }
         let reply =
             replies.map_err(|error| error.to_string())?.pop().ok_or("the summariser gave no reply")?;

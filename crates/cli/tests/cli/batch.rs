@@ -127,8 +127,7 @@ fn a_script_for_hermes_gets_its_files() {
 #[test]
 fn flags_reach_the_request_and_neither_the_preamble_nor_a_key_is_saved() {
     let (key, secret) = ("mellon-opens-doors", format!("sk-proj-{}", "a1B2c3D4".repeat(6)));
-    let (desk, model) =
-        (Desk::prompting([format!("use {secret}")]), scripted(vec![says(&format!("not {key}"))]));
+    let (desk, model) = (Desk::prompting([format!("use {secret} not {key}")]), scripted(vec![says("Done.")]));
     desk.write("prefill.json", "\u{feff}[{\"role\": \"user\", \"content\": \"primer\"}, {\"role\": \"assistant\", \"content\": \"primed\"}]");
     let flags = format!(
         "--api_key {key} --ephemeral_system_prompt fleeting --prefill_messages_file prefill.json --max_tokens 77 \
@@ -140,7 +139,7 @@ fn flags_reach_the_request_and_neither_the_preamble_nor_a_key_is_saved() {
         ("system", "fleeting"),
         ("user", "primer"),
         ("assistant", "primed"),
-        ("user", &format!("use {secret}")),
+        ("user", &format!("use {secret} not {key}")),
     ];
     let provider = json!({ "only": ["a", "b"], "ignore": ["c"], "order": ["b", "a"], "sort": "price" });
     let said = said.map(|(role, content)| json!({ "role": role, "content": content }));

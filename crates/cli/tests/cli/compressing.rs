@@ -125,7 +125,8 @@ fn summaries_are_asked_for_together_on_one_core_and_a_dead_endpoint_is_given_up(
     let (_server, model) = summariser(|_| Response::new(401, r#"{"error": {"message": "Bad key"}}"#));
     let outcome = desk.compress(&format!("{flags} 1 {model} --output dead.jsonl"));
     assert!(outcome.stderr.contains("rows.jsonl:1: kept whole") && outcome.stderr.contains("Bad key"));
-    let done = outcome.ok();
+    let Outcome { status, json: done, .. } = outcome;
+    assert_eq!(status, 1);
     assert_eq!(
         (&done["over_limit"], &done["metrics"]["summarization"]["total_errors"]),
         (&json!(120), &json!(100))

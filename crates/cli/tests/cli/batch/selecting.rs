@@ -141,7 +141,7 @@ fn a_full_context_is_a_partial_row_and_a_redacted_reply_is_left_out() {
 
 #[test]
 fn another_judge_is_a_change_of_rewards_and_an_empty_image_hides_no_docker_image() {
-    let (desk, model) = (Desk::prompting(["go"]), scripted(vec![says(r#"{"score": 1}"#)]));
+    let (desk, model) = (Desk::prompting(["go"]), scripted(vec![says("Score: 1")]));
     let judged = |name| format!("--rubric good --judge-model {name} --judge-base-url {} --resume", model.url);
     desk.batch(&judged("one"), &model).ok();
     desk.batch(&judged("two"), &model).fails(2, &["the rewards have changed"]);

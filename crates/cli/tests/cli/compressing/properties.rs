@@ -140,7 +140,8 @@ fn no_row_call_result_or_protected_turn_is_lost_whatever_the_summariser_does() {
             config["protected_turns"][format!("first_{from}")] = json!(is_protected);
         }
         desk.write("config.yaml", &config.to_string());
-        desk.compress(&format!("--input rows.jsonl --config config.yaml {model}")).ok();
+        let outcome = desk.compress(&format!("--input rows.jsonl --config config.yaml {model}"));
+        assert_eq!(Some(outcome.status), outcome.json["summariser_failed"].as_bool().map(i32::from));
         let out = desk.read_rows("rows_compressed.jsonl");
         assert!(out.iter().map(|row| &row["id"]).eq(rows.iter().map(|row| &row["id"])));
         for (before, after) in rows.iter().zip(&out) {
