@@ -26,8 +26,6 @@ const CHECKPOINT_EVERY: Duration = Duration::from_secs(5);
 const MOST_FAILURES_IN_A_ROW: usize = 20;
 /// Later failures are only logged, unless --verbose is given.
 const MOST_WARNED: usize = 10;
-/// In prompts. Only the tools are the same from row to row, and the rest would fill the redactor's cache.
-const CLEAR_CACHE_EVERY: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -161,9 +159,7 @@ impl Shift<'_> {
         let mut state = self.state();
         state.ledger.finish(rows.iter().map(|row| &row.facts));
         state.failures_in_a_row = 0;
-        if state.ledger.done.is_multiple_of(CLEAR_CACHE_EVERY) {
-            self.scribe.redactor.clear_cache();
-        }
+        self.scribe.redactor.move_past(state.ledger.done);
         Ok(())
     }
 

@@ -249,6 +249,7 @@ impl Job<'_> {
         let mut has_metrics = false;
         self.pipeline.run(rows, |place, mut done| {
             let done_so_far = tally.borrow_mut().add(place, &done);
+            self.app.redactor()?.move_past(done_so_far);
             self.app.tell(Event::Counting { label: "Compressing", done: done_so_far, total });
             // As in Hermes, a row that fitted gains no metrics. A table has the column anyway, and a loader
             // must meet it early in a long file, or in the first of several.

@@ -22,6 +22,8 @@ use self::names::Kind;
 use self::search::Search;
 use crate::{Exchange, Message, Outcome, Tools, Transcript};
 
+const ROWS_CACHED: usize = 256;
+
 pub struct Redactor {
     patterns: Vec<Regex>,
     keys: Vec<String>,
@@ -84,9 +86,11 @@ impl Redactor {
         pass.texts(tags.iter_mut().chain(title));
     }
 
-    /// Frees the memory of texts that it has seen, for a caller that knows they will not come again.
-    pub fn clear_cache(&self) {
-        self.cache.clear();
+    /// For a job that is done with a row for good. Its texts will not recur, and would only fill the cache.
+    pub fn move_past(&self, rows_done: usize) {
+        if rows_done.is_multiple_of(ROWS_CACHED) {
+            self.cache.clear();
+        }
     }
 
     fn pass<'a>(&'a self, credentials: &'a [String]) -> Pass<'a> {
