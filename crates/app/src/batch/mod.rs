@@ -116,7 +116,7 @@ impl App {
         )?;
         let statistics =
             merge::merge(std::slice::from_ref(&folder), &path, &settings.run_name, settings.filters())?.0;
-        self.conclude(&path, statistics, stopped, (&settings, &request.delivery))
+        self.hand_over(&path, statistics, stopped, (&settings, &request.delivery))
     }
 
     /// Merges a run's shards, or a whole run again under other filters. No model is asked.
@@ -140,11 +140,11 @@ impl App {
                 self.warn(format!("{path} has {left} left; finish it with --resume"));
             }
         }
-        self.conclude(&root, statistics, None, (&settings, &request.delivery))
+        self.hand_over(&root, statistics, None, (&settings, &request.delivery))
     }
 
     /// All that is done with `trajectories.jsonl` once it has been written.
-    fn conclude(
+    fn hand_over(
         &self,
         dir: &Path,
         statistics: Statistics,
