@@ -80,7 +80,7 @@ def test_transformers_keeps_the_gain(form: str, tuned: Tuned, tokenizer: Any, tm
     tuned.check(success_in_transformers(model, tokenizer, SOME_TICKETS))
 
 
-@pytest.mark.parametrize("dtype", ["bf16", "q8_0"])
+@pytest.mark.parametrize("dtype", [pytest.param("bf16", marks=pytest.mark.long), "q8_0"])
 def test_llama_cpp_keeps_the_gain_of_a_merged_model(dtype: str, tuned: Tuned, tmp_path: Path) -> None:
     with plain_server(tuned.export(tmp_path, "gguf", "--dtype", dtype)) as url:
         tuned.check(success_in_llama_cpp(url))

@@ -421,7 +421,8 @@ def test_nothing_overflows_a_phone(page: Page, served: Served, upstream: Scripte
 def test_empty_views_say_what_to_do_behind_a_token(page: Page, clotho: Clotho, upstream: Scripted) -> None:
     with clotho.serve("--upstream", upstream.url, "--token", "a-long-token") as guarded:
         base = guarded.url.removesuffix("/a-long-token") + "/a-long-token"
-        advice = (f"{base}/v1", "clotho import", "Ask again", "clotho judge", "clotho train", "makes a pair")
+        advice = [f"{base}/v1", "clotho import", "Ask again", "clotho judge", "clotho train"]
+        advice += ["clotho eval", "makes a pair"]
         for view, words in zip(VIEWS, advice, strict=True):
             page.goto(f"{base}/#/{view}")
             expect(page.locator(".vacancy")).to_contain_text(words)

@@ -40,6 +40,7 @@ def test_the_sampler_and_the_trainer_agree_before_every_update(quickstart: Finis
     assert all(gap <= 1e-4 for gap in gaps)
 
 
+@pytest.mark.long
 def test_transformers_and_peft_reproduce_the_score(quickstart: Finished, tokenizer: Any) -> None:
     model = AutoPeftModelForCausalLM.from_pretrained(quickstart.result["adapter_path"], dtype=torch.float32)
     theirs = success_in_transformers(model, tokenizer, TEST_SET)
@@ -49,12 +50,14 @@ def test_transformers_and_peft_reproduce_the_score(quickstart: Finished, tokeniz
     assert round(abs(theirs - ours["success"]), 4) <= 0.03
 
 
+@pytest.mark.long
 def test_one_thread_gives_the_same_adapter_as_two(on_two_threads: Finished, tmp_path: Path) -> None:
     on_one = Finished.run(tmp_path, *SHORT_RUN, "--threads", "1")
     print(f"\none thread {on_one.digest[:16]}, two {on_two_threads.digest[:16]}")
     assert on_one.digest == on_two_threads.digest
 
 
+@pytest.mark.long
 def test_a_killed_run_resumes_to_the_same_adapter(on_two_threads: Finished, tmp_path: Path) -> None:
     clotho = Clotho(tmp_path)
     with clotho.start(*SHORT_RUN, "--threads", "2") as process:
