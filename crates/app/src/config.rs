@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 
 use crate::{App, AppError, Result};
 
-const SECTIONS: [&str; 6] = ["batch", "gate", "improve", "judge", "redact", "serve"];
+const SECTIONS: [&str; 7] = ["api", "batch", "gate", "improve", "judge", "redact", "serve"];
 
 type Changes = Map<String, Value>;
 

@@ -29,6 +29,7 @@ mod models;
 pub mod packaging;
 mod player;
 pub mod processing;
+pub mod queue;
 mod recorder;
 mod rewarding;
 mod runs;
@@ -37,6 +38,7 @@ pub mod serving;
 mod settings;
 mod task;
 mod training;
+mod voice;
 
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
@@ -64,6 +66,7 @@ pub use rewarding::Teacher;
 pub use runs::{RunDetail, RunInfo, Status};
 pub use services::Remote;
 pub use training::Trained;
+use voice::Voice;
 
 type Result<T, E = AppError> = std::result::Result<T, E>;
 

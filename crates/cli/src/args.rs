@@ -46,6 +46,7 @@ pub enum Command {
     /// List, scaffold, check and run environments
     #[command(subcommand, after_help = "Example:\n  clotho env new my-task")]
     Env(crate::env::EnvCommand),
+    Api(Box<crate::api::Api>),
     /// Look at training runs, or resume one
     #[command(subcommand, after_help = "Example:\n  clotho run results")]
     Run(RunCommand),

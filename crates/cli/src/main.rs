@@ -2,6 +2,7 @@
 //! as text or as one JSON document. Progress and errors go to stderr.
 
 mod adapter;
+mod api;
 mod args;
 mod batch;
 mod chart;
@@ -102,6 +103,7 @@ fn run(Cli { command, json }: Cli, app: &Arc<App>) -> Result<Output, AppError> {
         }
         Command::Adapter(command) => command.run(app)?,
         Command::Serve(command) => command.run(app)?,
+        Command::Api(command) => command.run(app)?,
         Command::Import(command) => command.run(app)?,
         Command::Export(command) => command.run(app)?,
         Command::Batch(command) => command.run(app)?,

@@ -1,5 +1,6 @@
 //! Clients of other services, with one policy for trying again.
 
+pub mod atropos;
 pub mod dialect;
 pub mod endpoint;
 mod hub;

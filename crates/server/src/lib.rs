@@ -1,5 +1,7 @@
 //! HTTP: the proxy, the local endpoint and the page.
 
+pub mod atropos;
+mod door;
 pub mod error;
 mod feedback;
 mod guard;
@@ -11,6 +13,7 @@ mod server;
 mod settings;
 mod upstream;
 
+pub use door::Door;
 pub use health::Status;
 pub use server::Server;
 pub use settings::Settings;

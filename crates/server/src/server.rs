@@ -21,7 +21,7 @@ use crate::upstream::Upstream;
 use crate::{Settings, feedback, page};
 
 /// How long replies under way may go on after Ctrl-C. Those that outlast it are recorded as cancelled.
-const DRAIN: Duration = Duration::from_secs(3);
+pub(crate) const DRAIN: Duration = Duration::from_secs(3);
 
 pub struct Server {
     app: Arc<App>,
@@ -102,7 +102,7 @@ async fn wrong_method(method: Method) -> ApiError {
     )
 }
 
-async fn serve(listener: TcpListener, router: Router, interrupt: &Interrupt) -> io::Result<()> {
+pub(crate) async fn serve(listener: TcpListener, router: Router, interrupt: &Interrupt) -> io::Result<()> {
     listener.set_nonblocking(true)?;
     // Nagle's algorithm would hold each token back until the last was acknowledged.
     let listener = tokio::net::TcpListener::from_std(listener)?.tap_io(|socket| _ = socket.set_nodelay(true));
@@ -124,11 +124,11 @@ async fn raised(interrupt: Interrupt) {
     }
 }
 
-fn cannot_listen(address: SocketAddr, error: &io::Error) -> AppError {
+pub(crate) fn cannot_listen(address: SocketAddr, error: &io::Error) -> AppError {
     let port = address.port();
     match error.kind() {
         ErrorKind::AddrInUse => AppError::Failed(format!(
-            "port {port} is in use, perhaps by another `clotho serve`. Stop that, or choose another with --port"
+            "port {port} is in use, perhaps by another `clotho`. Stop that, or choose another with --port"
         )),
         ErrorKind::AddrNotAvailable => AppError::Input(format!(
             "{} is not an address of this machine. Give --host one that is, or 0.0.0.0 for all of them",

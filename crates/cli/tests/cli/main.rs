@@ -5,6 +5,7 @@
 mod adapters;
 #[cfg(target_os = "linux")]
 mod agents;
+mod atropos;
 mod bad_input;
 #[cfg(target_os = "linux")]
 mod batch;

@@ -5,7 +5,7 @@ mod durability;
 mod failures;
 mod recording;
 mod relaying;
-mod served;
+pub mod served;
 mod starting;
 pub mod upstream;
 
