@@ -1,4 +1,5 @@
-//! Trajectories and ratings in one SQLite file, which many processes may use at once.
+//! Trajectories and ratings in one SQLite file, which many processes may use at once. Groups that wait
+//! to be trained on are kept apart, in a [`Spool`].
 //!
 //! Every change is one transaction, so a kill leaves whole records. The store writes what it is
 //! given: redaction comes before it.
@@ -15,6 +16,7 @@ mod ratings;
 mod read;
 mod search;
 mod split;
+mod spool;
 mod sql;
 mod texts;
 mod thread;
@@ -34,6 +36,7 @@ pub use merge::{Added, Forgotten};
 pub use pairs::Pair;
 pub use ratings::{Agreement, Feedback};
 use rusqlite::{Connection, TransactionBehavior};
+pub use spool::{Change, Contents, Place, Receipt, Slip, Spool};
 pub use trials::BlindPair;
 
 type Result<T, E = StoreError> = std::result::Result<T, E>;
@@ -55,7 +58,7 @@ impl Store {
         let mut store = Self(Connection::open(path)?);
         store.0.set_prepared_statement_cache_capacity(64);
         store.0.busy_handler(Some(wait::<60_000>))?;
-        let format = format(&store.0)?;
+        let format = format(&store.0, MIGRATIONS.len())?;
         // Each exchange rewrites a page of several indexes, at random. This holds for a new file only.
         store.0.pragma_update(None, "page_size", 2048)?;
         // SQLite does not wait for the lock that this change needs.
@@ -110,7 +113,7 @@ fn wait<const MILLISECONDS: i32>(attempt: i32) -> bool {
     attempt < MILLISECONDS
 }
 
-fn format(db: &Connection) -> Result<usize> {
+fn format(db: &Connection, known: usize) -> Result<usize> {
     let (application, format, tables): (i32, u32, u32) = db.query_row(
         "SELECT *, (SELECT count(*) FROM sqlite_schema) FROM pragma_application_id, pragma_user_version",
         [],
@@ -118,14 +121,16 @@ fn format(db: &Connection) -> Result<usize> {
     )?;
     match format as usize {
         _ if application != APPLICATION && tables > 0 => Err(StoreError::Foreign),
-        newer if newer > MIGRATIONS.len() => Err(StoreError::Newer { found: newer, known: MIGRATIONS.len() }),
+        found if found > known => Err(StoreError::Newer { found, known }),
         format => Ok(format),
     }
 }
 
 fn migrate(db: &Connection) -> Result<()> {
     // Another process may have done it while we waited for the lock.
-    MIGRATIONS[format(db)?..].iter().try_for_each(|migration| db.execute_batch(migration))?;
+    MIGRATIONS[format(db, MIGRATIONS.len())?..]
+        .iter()
+        .try_for_each(|migration| db.execute_batch(migration))?;
     db.pragma_update(None, "application_id", APPLICATION)?;
     Ok(db.pragma_update(None, "user_version", MIGRATIONS.len() as u32)?)
 }

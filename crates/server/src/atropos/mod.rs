@@ -1,0 +1,83 @@
+//! The server that speaks Atropos: its trajectory API.
+
+mod body;
+mod routes;
+
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use clotho_app::queue::{Limits, Queue, Report};
+use clotho_app::{App, AppError};
+use serde::{Deserialize, Serialize};
+
+use crate::door::Door;
+
+const MB: f64 = (1 << 20) as f64;
+
+/// The `api:` section of a config file, which the flags of the same names override.
+#[derive(Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    pub host: String,
+    pub port: u16,
+    pub token: Option<String>,
+    pub queue: String,
+    /// Both in MB.
+    pub max_queue: f64,
+    pub max_body: f64,
+    /// In seconds.
+    pub patience: f64,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let Limits { bytes, patience } = Limits::default();
+        Self {
+            host: Ipv4Addr::LOCALHOST.to_string(),
+            port: 8000,
+            token: None,
+            queue: "default".into(),
+            max_queue: bytes as f64 / MB,
+            max_body: 256.0,
+            patience: patience.as_secs_f64(),
+        }
+    }
+}
+
+/// `clotho api`.
+pub struct Api {
+    app: Arc<App>,
+    door: Door,
+    queue: Arc<Queue>,
+    max_body: usize,
+}
+
+impl Api {
+    pub fn open(app: &Arc<App>, settings: Settings) -> Result<Self, AppError> {
+        let Settings { host, port, token, queue, max_queue, max_body, patience } = settings;
+        for (flag, value) in [("max-queue", max_queue), ("max-body", max_body), ("patience", patience)] {
+            if value <= 0.0 || value > 1e9 {
+                return Err(AppError::Input(format!(
+                    "--{flag} is {value}; it must be above 0, and at most 1000000000"
+                )));
+            }
+        }
+        let door = Door::open(&host, port, token.or_else(|| app.key("CLOTHO_TOKEN")))?;
+        let limits = Limits { bytes: (max_queue * MB) as u64, patience: Duration::from_secs_f64(patience) };
+        let queue = Arc::new(app.queue(&queue, limits)?);
+        Ok(Self { app: Arc::clone(app), door, queue, max_body: (max_body * MB) as usize })
+    }
+
+    pub fn door(&self) -> &Door {
+        &self.door
+    }
+
+    /// Serves until it is interrupted, and says what is left.
+    pub fn run(self) -> Result<Report, AppError> {
+        let routes =
+            routes::routes(Arc::clone(&self.queue), self.max_body, !self.door.address().ip().is_loopback());
+        self.door.serve(routes, self.app.interrupt())?;
+        Ok(self.queue.close())
+    }
+}
