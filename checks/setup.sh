@@ -27,6 +27,11 @@ use_hermes() {
     make_venv "$CLOTHO_HERMES_VENV" hermes-agent==0.19.0
 }
 
+use_atropos() {
+    export CLOTHO_ATROPOS_VENV=${CLOTHO_ATROPOS_VENV:-.venv-atropos}
+    make_venv "$CLOTHO_ATROPOS_VENV" atroposlib==0.4.0
+}
+
 use_litellm() {
     local venv=${CLOTHO_LITELLM_VENV:-.venv-litellm}
     make_venv "$venv" 'litellm[proxy]==1.108.22'

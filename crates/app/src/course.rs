@@ -3,10 +3,11 @@
 use clotho_chat::Chat;
 use clotho_core::{Backend, TurnId};
 use clotho_envs::{Environment, PromptKey, Purpose, RewardName, fingerprint};
-use clotho_train::{Grpo, Method, Objective, Offline, Ppo, RewardFit, Score};
+use clotho_train::{Fed, Grpo, Method, Objective, Offline, Ppo, RewardFit, Score};
 use jiff::Timestamp;
 
 use crate::corpus::{Corpus, Lineage, Ranking, task_key};
+use crate::feeding::{Feed, Feeder};
 use crate::models::{Located, Work};
 use crate::settings::Settings;
 use crate::task::{Items, Task};
@@ -18,6 +19,8 @@ pub(crate) enum Plan<'a> {
     Grpo {
         env: &'a str,
     },
+    /// GRPO on the groups of a trajectory API.
+    Fed(&'a Feed),
     /// Without `env`, the prompts are the store's, and `until` leaves later ones out.
     Ppo {
         env: Option<&'a str>,
@@ -32,6 +35,7 @@ pub(crate) enum Plan<'a> {
 
 pub(crate) enum Course {
     Online(Practice),
+    Fed(Box<Feeder>),
     Offline(Corpus),
 }
 
@@ -55,6 +59,10 @@ impl App {
         let (mut evaluate, teacher) =
             (!settings.no_eval, settings.reward.as_ref().and_then(RewardName::model));
         let (items, mut lineage, until) = match plan {
+            Plan::Fed(feed) => {
+                let (feeder, model) = self.feeder(feed, settings, locate)?;
+                return Ok((Course::Fed(feeder.into()), model));
+            }
             Plan::Offline { .. } if teacher.is_some() => {
                 return Err(AppError::Input(
                     "a reward model is for `train ppo`, `train grpo` and `eval`; drop --reward".into(),
@@ -106,6 +114,9 @@ impl App {
             _ if settings.no_eval => Ok(None),
             Course::Online(practice) if practice.task.held_out().is_empty() => Ok(None),
             Course::Online(practice) => self.score(backend, chat, &practice.task, settings).map(Some),
+            Course::Fed(it) => {
+                it.held_out.as_ref().map(|task| self.score(backend, chat, task, settings)).transpose()
+            }
             Course::Offline(corpus) if corpus.census.held_out == 0 => Ok(None),
             Course::Offline(Corpus { ranking: Some(Ranking { verdicts, held_out }), longest, .. }) => {
                 let progress = |done| self.tell(Event::Scoring { done, total: held_out.len() });
@@ -120,10 +131,15 @@ impl App {
 }
 
 impl Course {
+    pub fn feeder(&self) -> Option<&Feeder> {
+        if let Self::Fed(feeder) = self { Some(feeder) } else { None }
+    }
+
     /// For the run's id.
     pub fn name(&self) -> String {
         match self {
             Self::Online(practice) => practice.task.name().into(),
+            Self::Fed(feeder) => feeder.name(),
             Self::Offline(corpus) => corpus.objective.to_string(),
         }
     }
@@ -131,6 +147,7 @@ impl Course {
     pub fn fingerprint(&self) -> String {
         match self {
             Self::Online(practice) => fingerprint(&practice.task),
+            Self::Fed(feeder) => feeder.held_out.as_ref().map(|task| fingerprint(task)).unwrap_or_default(),
             Self::Offline(corpus) => corpus.fingerprint(),
         }
     }
@@ -141,6 +158,7 @@ impl Course {
             Self::Online(it) => {
                 it.task.training().iter().map(|item| task_key(&item.prompt).with_files(&item.files)).collect()
             }
+            Self::Fed(_) => Vec::new(),
             Self::Offline(corpus) => corpus.prompts.clone(),
         }
     }
@@ -148,6 +166,7 @@ impl Course {
     pub fn lineage(&self) -> &Lineage {
         match self {
             Self::Online(practice) => &practice.lineage,
+            Self::Fed(feeder) => &feeder.lineage,
             Self::Offline(corpus) => &corpus.lineage,
         }
     }
@@ -158,6 +177,7 @@ impl Course {
                 task.longest,
                 task.held_out().len().max(settings.grpo(task.longest).groups * settings.group_size),
             ),
+            Self::Fed(feeder) => (feeder.longest, feeder.round()),
             Self::Offline(corpus) => {
                 (corpus.longest, corpus.held_out.len().max(2 * settings.offline(corpus).batch_size))
             }
@@ -185,6 +205,10 @@ impl Course {
             Self::Online(Practice { task, .. }) => {
                 let (sampling, settings) = settings.ppo(task.longest);
                 Box::new(Ppo { sampler: Grpo { env: task, chat, settings: sampling }, settings })
+            }
+            Self::Fed(feeder) => {
+                let loss = settings.grpo(feeder.longest).loss;
+                Box::new(Fed::new(feeder.as_ref(), chat, loss, settings.keep_equal_groups))
             }
             Self::Offline(corpus) => {
                 let offline = Offline { examples: &corpus.examples, settings: settings.offline(corpus) };

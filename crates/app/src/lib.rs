@@ -18,6 +18,7 @@ mod error;
 mod evaluation;
 mod event;
 pub mod exporting;
+pub mod feeding;
 mod files;
 pub mod gate;
 mod home;
@@ -76,6 +77,7 @@ pub struct App {
     redactor: OnceLock<Arc<Redactor>>,
     hub: Hub,
     interrupt: Interrupt,
+    listen: Option<feeding::Listen>,
     observer: Arc<dyn Fn(Event<'_>) + Send + Sync>,
 }
 
@@ -90,7 +92,7 @@ impl App {
             .on_progress(move |it| {
                 downloads(Event::Downloading { file: &it.file, done: it.done, total: it.total })
             });
-        Ok(Self { home, keys, redactor: OnceLock::new(), hub, interrupt, observer })
+        Ok(Self { home, keys, redactor: OnceLock::new(), hub, interrupt, listen: None, observer })
     }
 
     /// From the environment, or else from a `.env` file.

@@ -3,6 +3,7 @@
 //! [`Models`] turns a name into a [`Model`], which makes a prompt of an [`Order`] on the caller's
 //! thread and hands it to the worker that owns the weights. [`Update`]s come back through a callback.
 
+mod learner;
 mod model;
 mod models;
 mod order;
@@ -13,6 +14,8 @@ mod worker;
 use std::num::NonZero;
 
 pub use clotho_engine::Nucleus;
+pub use learner::{Answer, Learner, Question, Written};
+pub(crate) use learner::{Office, Terms};
 pub use model::{Model, Ticket};
 pub use models::Models;
 pub use order::{Dialogue, Input, Order, Raw, ToolChoice};

@@ -138,7 +138,7 @@ pub struct Rollouts {
 #[derive(Args, Serialize)]
 pub struct Task {
     /// A hub id, a folder or an adapter's name [default: HuggingFaceTB/SmolLM2-135M-Instruct]
-    #[arg(long, action = ArgAction::Set)]
+    #[arg(long, alias = "base-model", action = ArgAction::Set)]
     #[serde(serialize_with = "first")]
     model: Vec<String>,
     /// How a reply is compared with your answer: exact, contains or number; or model:NAME, a reward model

@@ -76,7 +76,7 @@ fn execute(cli: Cli) -> Output {
     let progress = Arc::new(Progress::default());
     let shown = Arc::clone(&progress);
     let app = match App::open(catch_interrupts(Arc::clone(&progress)), move |event| shown.show(event)) {
-        Ok(app) => Arc::new(app),
+        Ok(app) => Arc::new(app.listening_with(clotho_server::atropos::listen)),
         Err(error) => return failure(&error, &error.to_string()),
     };
     let outcome = run(cli, &app);

@@ -43,6 +43,11 @@ pub fn profile(source: &Source, services: &dyn Services) -> Result<Profile, EnvE
             described::profile(&file, &clotho_datasets::read_text(&file).map_err(unreadable)?, source)
         }
         Definition::Python(file) => python::profile(&file, source, services),
+        Definition::Atropos(file) => Err(EnvError::Invalid(format!(
+            "{} is an atroposlib environment, which makes its own rollouts. Train on it with `clotho train grpo`, \
+             or run its own `serve`, `process` or `evaluate` with Python",
+            file.display()
+        ))),
         Definition::Quiz => {
             let (file, config, train) =
                 (source.env.clone(), source.changes.clone(), bundled::defaults(&source.env));

@@ -1,5 +1,6 @@
 //! OpenAI's API, answered by the local engine.
 
+pub(crate) mod learner;
 mod request;
 mod response;
 

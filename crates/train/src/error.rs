@@ -8,6 +8,9 @@ pub enum TrainError {
     Diverged { what: &'static str, step: usize },
     #[error("{0}")]
     Unscored(String),
+    /// No groups came. The weights are sound.
+    #[error("{0}")]
+    Starved(String),
     #[error("{0}")]
     Prompt(String),
     #[error(transparent)]

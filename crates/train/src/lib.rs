@@ -3,6 +3,7 @@
 
 mod error;
 mod evaluate;
+mod fed;
 pub mod gate;
 mod group;
 mod grpo;
@@ -19,8 +20,9 @@ mod train;
 
 pub use error::TrainError;
 pub use evaluate::{Question, Score, check_scored, evaluate, examine, summarise};
+pub use fed::{Delivery, Fed, Row, Source};
 pub use group::{Truncated, failing_if_cut_off};
-pub use grpo::{Grpo, GrpoSettings};
+pub use grpo::{Grpo, GrpoSettings, draws};
 pub use loss::{LossKind, PolicyLoss};
 pub use metrics::Metrics;
 pub use objective::Objective;

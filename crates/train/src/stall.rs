@@ -60,6 +60,22 @@ impl Stall {
         streak.unscored += count(|rollout| rollout.grade.is_err());
     }
 
+    /// For a step of which only the rewards are known.
+    pub fn observe_rewards(&mut self, rewards: &[f32], has_signal: bool) {
+        let reward = mean(rewards.iter().copied());
+        self.first_reward = self.first_reward.or(reward);
+        if has_signal {
+            (self.has_taught, self.streak) = (true, Streak::default());
+            return;
+        }
+        let streak = &mut self.streak;
+        streak.steps += 1;
+        streak.reward += reward.unwrap_or_default();
+        streak.rollouts += rewards.len();
+        // Full reward is 1 only by custom, so a run that has never learned cannot claim it.
+        streak.succeeded += rewards.iter().filter(|&&reward| reward >= 1.0 && self.has_taught).count();
+    }
+
     pub fn verdict(&self, max_tokens: usize) -> Result<Ending, TrainError> {
         let Streak { steps, reward, rollouts, succeeded, truncated, unscored } = self.streak;
         if succeeded as f64 >= MASTERY * rollouts as f64 {

@@ -144,6 +144,7 @@ impl App {
             keys: self.keys.clone(),
             redactor: self.redactor.clone(),
             hub: self.hub.clone().interrupt(interrupt.clone()),
+            listen: self.listen,
             interrupt,
             observer: Arc::new(observer),
         }

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::adapters::Origin;
 use crate::corpus::{Census, Lineage, STORE};
 use crate::course::{Course, Plan};
+use crate::feeding::Feed;
 use crate::settings::Settings;
 use crate::training::Setup;
 use crate::{AppError, Result};
@@ -34,6 +35,8 @@ pub(crate) struct Record {
     pub lineage: Lineage,
     /// For a run on the store's prompts, the last turn that it took.
     pub until: Option<i64>,
+    /// For a run on groups that others make.
+    pub feed: Option<Feed>,
     pub base_model: String,
     pub base_revision: Option<String>,
     /// The adapter that the run started from.
@@ -78,6 +81,7 @@ impl Record {
         };
         let (method, env) = match (plan, &settings.data) {
             (Plan::Grpo { env }, _) => ("grpo".into(), anywhere(env)?),
+            (Plan::Fed(feed), _) => ("grpo".into(), feed.env()),
             (Plan::Ppo { env, .. }, _) => (PPO.into(), env.map_or(Ok(STORE.to_owned()), anywhere)?),
             (Plan::Offline { objective, .. }, Some(file)) => {
                 (objective.to_string(), file.display().to_string())
@@ -86,6 +90,7 @@ impl Record {
         };
         let (skipped, until, corpus) = match course {
             Course::Online(practice) => (practice.task.skipped, practice.until, None),
+            Course::Fed(feeder) => (feeder.held_out.as_ref().map_or(0, |task| task.skipped), None, None),
             Course::Offline(corpus) => (corpus.skipped, None, Some(corpus)),
         };
         let mut lineage = course.lineage().clone();
@@ -104,6 +109,7 @@ impl Record {
             as_of: corpus.and_then(|corpus| corpus.as_of),
             lineage,
             until: until.map(|turn| turn.0),
+            feed: course.feeder().map(|feeder| feeder.feed.clone()),
             base_model: model.base.name.clone(),
             base_revision: model.base.revision.clone(),
             parent: model.adapter.as_ref().map(|(dir, _)| dir.clone()),
@@ -124,7 +130,7 @@ impl Record {
             Err(_) if self.method == PPO => {
                 Plan::Ppo { env: self.until.is_none().then_some(&self.env), until: self.until.map(TurnId) }
             }
-            Err(_) => Plan::Grpo { env: &self.env },
+            Err(_) => self.feed.as_ref().map_or(Plan::Grpo { env: &self.env }, Plan::Fed),
         }
     }
 

@@ -52,6 +52,10 @@ impl Run {
         Ok(Self { record: read_record(&dir.join(RECORD))?, dir, metrics, _lock })
     }
 
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
     pub fn detail(&self, home: &Home) -> Result<RunDetail> {
         RunDetail::read(home, &self.dir, self.record.clone())
     }

@@ -11,7 +11,7 @@ use super::{Order, Refusal, Update};
 use crate::AppError;
 
 /// Any lower temperature is greedy in all but name, and dividing by it could overflow.
-const COLDEST: f32 = 1e-5;
+pub(super) const COLDEST: f32 = 1e-5;
 
 pub struct Model {
     name: String,
@@ -21,7 +21,7 @@ pub struct Model {
 }
 
 /// An order under way. Dropping this cancels what is left of it.
-pub struct Ticket(Interrupt);
+pub struct Ticket(pub(super) Interrupt);
 
 impl Model {
     pub(super) fn new(name: String, worker: Arc<Worker>, adapter: Option<(String, Adapter)>) -> Self {
