@@ -3,10 +3,12 @@
 
 use clotho_core::{Backend, BackendError, Datum, Weights};
 use clotho_engine::{AdapterConfig, Local};
+use clotho_envs::catalogue;
 use clotho_train::{Ending, Journal, Metrics, Objective, Progress, TrainError};
 use serde::Serialize;
 
 use crate::course::{Course, Plan};
+use crate::feeding::Supply;
 use crate::models::Located;
 use crate::runs::{Record, Run};
 use crate::settings::Settings;
@@ -35,7 +37,19 @@ pub(crate) struct Setup {
 }
 
 impl App {
-    pub fn train_grpo(&self, env: &str, overrides: &Overrides) -> Result<Trained> {
+    /// Without `env`, the groups come from a trajectory API.
+    pub fn train_grpo(&self, env: Option<&str>, supply: &Supply, overrides: &Overrides) -> Result<Trained> {
+        let file = env.map(|env| catalogue::atropos_file(env, self.home.root()));
+        let (Some(env), Some(None)) = (env, &file) else {
+            let (feed, settings) = self.recipe(file.flatten(), supply, overrides)?;
+            return self.train(Plan::Fed(&feed), settings, overrides);
+        };
+        if *supply != Supply::default() {
+            return Err(AppError::Input(format!(
+                "--host, --port, --idle-timeout, --ignore-top-p and --openai.x are for --api and for atroposlib \
+                 files, and `{env}` is neither"
+            )));
+        }
         self.train(Plan::Grpo { env }, self.settings(env, overrides)?.in_whole_groups()?, overrides)
     }
 
@@ -195,6 +209,7 @@ impl App {
             run.update(|record| record.before = Some(before))?;
         }
 
+        course.feeder().map(|feeder| feeder.begin(self, run, model, progress.step)).transpose()?;
         self.tell(Event::Training { run_id: &run.record.run_id, steps: settings.steps, history: &history });
         let method = course.method(&model.chat, &settings);
         let schedule = settings.schedule(self.interrupt.clone());
@@ -209,6 +224,8 @@ impl App {
             Ending::Plateau(why) => self.warn(format!("learning stopped short of mastery: {why}")),
             ending => run.record.mastered = ending == Ending::Mastered,
         }
+
+        course.feeder().inspect(|feeder| feeder.end());
 
         if let Some((after, shown)) = score(backend)? {
             examples[1] = shown;
@@ -245,6 +262,14 @@ fn explain(run: &Run, cause: AppError) -> AppError {
             )
         }
         (None, true) => format!("Run {run_id} has no checkpoint, and made no adapter"),
+        // An environment may fall silent because there is nothing left to learn.
+        (Some((dir, progress)), false) if matches!(cause, AppError::Train(TrainError::Starved(_))) => {
+            format!(
+                "Continue from step {} with `clotho run resume {run_id}`, or use its checkpoint with --model {}",
+                progress.step,
+                dir.display()
+            )
+        }
         (Some((_, progress)), false) => {
             format!("Continue from step {} with `clotho run resume {run_id}`", progress.step)
         }

@@ -38,6 +38,18 @@ pub enum EnvCommand {
         after_help = "Example:\n  clotho env evaluate my_env.py --model live --env.data_dir_to_save_evals evals"
     )]
     Evaluate(Box<Job>),
+    /// Send scored groups to a trajectory API, for as long as its trainer wants them
+    #[command(
+        after_help = "Example:\n  clotho env serve tickets --openai.base_url http://localhost:8001/v1 \\\n    \
+            --openai.model_name HuggingFaceTB/SmolLM2-135M-Instruct"
+    )]
+    Serve {
+        /// The trajectory API [default: $RL_API_URL, or --env.rollout_server_url, or http://localhost:8000]
+        #[arg(long, value_name = "URL")]
+        api: Option<String>,
+        #[command(flatten)]
+        job: Box<Job>,
+    },
     /// Let an interpreter import `clotho` by itself, as `python my_env.py process` needs
     Link {
         #[arg(long, value_name = "PATH", default_value = "python3")]
@@ -97,6 +109,7 @@ impl EnvCommand {
             }
             Self::Process(job) => job.process(app)?,
             Self::Evaluate(job) => job.evaluate(app)?,
+            Self::Serve { job, api } => job.serve(app, api.as_deref())?,
             Self::Link { python } => output(&app.link_python(&python)?, |Linked { file, .. }| {
                 format!("Linked. Delete {} to undo it.\n", file.display())
             }),

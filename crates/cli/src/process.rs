@@ -1,9 +1,9 @@
-//! `clotho env process` and `clotho env evaluate`.
+//! `clotho env process`, `clotho env evaluate` and `clotho env serve`.
 
 use std::path::PathBuf;
 
 use clap::Args;
-use clotho_app::processing::{Evaluated, Processed, Request};
+use clotho_app::processing::{Evaluated, Processed, Request, Sent, Tally};
 use clotho_app::{App, AppError};
 use serde::Serialize;
 use serde_json::Value;
@@ -53,6 +53,10 @@ impl Job {
         Ok(output(&app.evaluate_environment(&self.request())?, evaluated))
     }
 
+    pub fn serve(&self, app: &App, api: Option<&str>) -> Result<Output, AppError> {
+        Ok(output(&app.serve_environment(&self.request(), api)?, sent))
+    }
+
     fn request(&self) -> Request {
         let clotho_app::Overrides { config, flags } = overrides(self, &self.task);
         Request { env: self.env.clone(), config, flags, openai: self.openai.iter().cloned().collect() }
@@ -60,10 +64,20 @@ impl Job {
 }
 
 fn processed(done: &Processed) -> String {
+    let written = format!("{} in {}", count(done.tally.groups, "group"), done.path.display());
+    summary([("written", Some(written)), ("page", Some(done.html.display().to_string()))], &done.tally)
+}
+
+fn sent(done: &Sent) -> String {
+    let sent = format!("{} as {}", count(done.tally.groups, "group"), printable(&done.name));
+    summary([("sent", Some(sent)), ("step", Some(done.step.to_string()))], &done.tally)
+}
+
+fn summary([first, second]: [(&str, Option<String>); 2], done: &Tally) -> String {
     let unless_none = |n: usize, text: String| (n > 0).then_some(text);
     fields([
-        ("written", Some(format!("{} in {}", count(done.groups, "group"), done.path.display()))),
-        ("page", Some(done.html.display().to_string())),
+        first,
+        second,
         ("reward", done.reward.map(|mean| format!("{mean:.2}, over {}", count(done.rollouts, "rollout")))),
         (
             "tokens",

@@ -4,17 +4,20 @@ use std::ops::Not;
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
+use clotho_app::feeding::Supply;
 use clotho_app::{App, AppError, Objective};
 use serde::Serialize;
+use serde_json::Value;
 
-use crate::args::{Machine, Rollouts, Task, finite, overrides, utf8_path};
+use crate::args::{Machine, Rollouts, Task, dotted, finite, overrides, utf8_path};
 use crate::{Output, output, report};
 
 #[derive(Subcommand)]
 pub enum TrainCommand {
     /// Reinforcement learning: sample several replies to each prompt, and favour the better ones
     #[command(after_help = "Examples:\n  clotho train grpo tickets\n  \
-            clotho train grpo questions.csv --reward exact --name my-adapter")]
+            clotho train grpo questions.csv --reward exact --name my-adapter\n  \
+            clotho train grpo --api http://localhost:8000 --config tinker-atropos.yaml")]
     Grpo(Box<Grpo>),
     /// Imitate good replies and corrections
     #[command(after_help = "Examples:\n  clotho train sft --name my-adapter\n  \
@@ -40,7 +43,9 @@ pub enum TrainCommand {
 impl TrainCommand {
     pub fn run(self, app: &App) -> Result<Output, AppError> {
         let trained = match self {
-            Self::Grpo(args) => app.train_grpo(&args.env, &overrides(&args, &args.task)),
+            Self::Grpo(args) => {
+                app.train_grpo(args.env.as_deref(), &args.fed.supply(), &overrides(&args, &args.task))
+            }
             Self::Sft(args) => app.train_offline(Objective::Sft, &overrides(&args, &args.task)),
             Self::Dpo(args) => app.train_offline(Objective::Dpo, &overrides(&args, &args.offline.task)),
             Self::Kto(args) => app.train_offline(Objective::Kto, &overrides(&args, &args.offline.task)),
@@ -55,8 +60,9 @@ impl TrainCommand {
 #[command(allow_negative_numbers = true)]
 pub struct Grpo {
     /// A name from `clotho env list`, a YAML or Python file, or a file or hub dataset of prompts and answers
+    #[arg(conflicts_with = "api")]
     #[serde(skip)]
-    pub env: String,
+    pub env: Option<String>,
     #[command(flatten)]
     #[serde(flatten)]
     pub task: Task,
@@ -64,7 +70,7 @@ pub struct Grpo {
     #[arg(long, value_name = "FILE", value_parser = utf8_path)]
     data: Option<PathBuf>,
     /// Updates to make [default: 100, or the environment's]
-    #[arg(long, value_name = "N")]
+    #[arg(long, alias = "num-steps", value_name = "N")]
     steps: Option<usize>,
     /// Replies to each prompt [default: 8]
     #[arg(long, value_name = "N")]
@@ -73,7 +79,7 @@ pub struct Grpo {
     #[arg(long, value_name = "N")]
     batch_size: Option<usize>,
     /// The learning rate [default: 4e-5, or the environment's]
-    #[arg(long, value_name = "X", value_parser = finite)]
+    #[arg(long, alias = "learning-rate", value_name = "X", value_parser = finite)]
     lr: Option<f64>,
     #[command(flatten)]
     #[serde(flatten)]
@@ -85,8 +91,42 @@ pub struct Grpo {
     #[serde(flatten)]
     method: Method,
     #[command(flatten)]
+    #[serde(skip)]
+    fed: Fed,
+    #[command(flatten)]
     #[serde(flatten)]
     machine: Machine,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Atropos")]
+struct Fed {
+    /// Take groups from this trajectory API, in place of ENV [default: $RL_API_URL]
+    #[arg(long, value_name = "URL")]
+    api: Option<String>,
+    /// Where environments sample the policy; 0 takes any that is free [default: 8001, or 0 for a file]
+    #[arg(long)]
+    port: Option<u16>,
+    /// The address to listen on; any but loopback needs $CLOTHO_TOKEN [default: 127.0.0.1]
+    #[arg(long, value_name = "IP")]
+    host: Option<String>,
+    /// End the run if no group comes for this long [default: 600]
+    #[arg(long, value_name = "SECONDS", value_parser = finite)]
+    idle_timeout: Option<f64>,
+    /// Sample from the whole distribution, instead of refusing requests with top_p or top_k
+    #[arg(long)]
+    ignore_top_p: bool,
+    /// As --openai.KEY VALUE, for an atroposlib file: server_type, timeout and the like
+    #[arg(long = "openai.", value_name = "KEY=VALUE", value_parser = dotted, conflicts_with = "api")]
+    openai: Vec<(String, Value)>,
+}
+
+impl Fed {
+    fn supply(&self) -> Supply {
+        let &Self { port, idle_timeout, ignore_top_p, .. } = self;
+        let openai = self.openai.iter().cloned().collect();
+        Supply { api: self.api.clone(), host: self.host.clone(), port, idle_timeout, ignore_top_p, openai }
+    }
 }
 
 #[derive(Args, Serialize)]
@@ -254,7 +294,7 @@ struct Training {
     #[serde(skip_serializing_if = "Not::not")]
     no_shuffle: bool,
     /// The adapter's rank [default: 32]
-    #[arg(long, value_name = "N")]
+    #[arg(long, alias = "lora-rank", value_name = "N")]
     rank: Option<usize>,
     /// The adapter is scaled by alpha / rank [default: 32]
     #[arg(long, value_name = "X", value_parser = finite)]

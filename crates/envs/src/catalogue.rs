@@ -14,7 +14,7 @@ const EXTENSIONS: [&str; 3] = ["yaml", "yml", "py"];
 pub struct Listed {
     /// As `ENV` would name it.
     pub name: String,
-    /// `bundled`, `yaml` or `python`.
+    /// `bundled`, `yaml`, `python` or `atropos`.
     pub kind: &'static str,
     pub path: Option<PathBuf>,
     pub description: String,
@@ -25,6 +25,8 @@ pub(crate) enum Definition {
     Bundled(&'static str, &'static str),
     Yaml(PathBuf),
     Python(PathBuf),
+    /// A subclass of atroposlib's `BaseEnv`, which makes its own rollouts.
+    Atropos(PathBuf),
     /// Prompts and answers alone.
     Quiz,
 }
@@ -49,10 +51,18 @@ impl Definition {
         let path = shelved.filter(|_| is_name).find(|path| path.is_file()).unwrap_or(env.into());
         match path.extension().map(|it| it.to_string_lossy().to_lowercase()).as_deref() {
             Some("yaml" | "yml") => Self::Yaml(path),
+            Some("py") if clotho_datasets::read_text(&path).is_ok_and(|code| is_atropos(&code)) => {
+                Self::Atropos(path)
+            }
             Some("py") => Self::Python(path),
             _ => Self::Quiz,
         }
     }
+}
+
+/// The file that `env` names, if it is an atroposlib environment.
+pub fn atropos_file(env: &str, home: &Path) -> Option<PathBuf> {
+    if let Definition::Atropos(path) = Definition::of(env, home) { Some(path) } else { None }
 }
 
 pub fn is_bundled(name: &str) -> bool {
@@ -86,8 +96,11 @@ pub fn list(home: &Path) -> Vec<Listed> {
 fn found(path: PathBuf, is_shelved: bool) -> Option<Listed> {
     let extension = path.extension()?.to_str().filter(|it| EXTENSIONS.contains(it) && path.is_file())?;
     let text = clotho_datasets::read_text(&path).ok()?;
-    let (kind, description) =
-        if extension == "py" { ("python", about_python(&text)?) } else { ("yaml", about_yaml(&text)?) };
+    let (kind, description) = match extension {
+        "py" if is_atropos(&text) => ("atropos", docstring(&text)),
+        "py" => ("python", has_reward(&text).then(|| docstring(&text))?),
+        _ => ("yaml", about_yaml(&text)?),
+    };
     let stem = path.file_stem()?.to_str().filter(|stem| is_shelved && !is_bundled(stem));
     let name = stem.map_or(path.strip_prefix(".").unwrap_or(&path).display().to_string(), str::to_owned);
     Some(Listed { name, kind, description, path: Some(path) })
@@ -99,10 +112,42 @@ fn about_yaml(yaml: &str) -> Option<String> {
 }
 
 /// The first line of its first docstring.
-fn about_python(code: &str) -> Option<String> {
+fn docstring(code: &str) -> String {
+    code.split(r#"""""#).nth(1).and_then(|text| text.trim().lines().next()).unwrap_or_default().into()
+}
+
+fn has_reward(code: &str) -> bool {
     static REWARD: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"(?m)^\s+(async\s+)?def\s+compute_reward\b").expect("the pattern is valid")
     });
-    let docstring = code.split(r#"""""#).nth(1).and_then(|text| text.trim().lines().next());
-    REWARD.is_match(code).then(|| docstring.unwrap_or_default().into())
+    REWARD.is_match(code)
+}
+
+/// A class that names `BaseEnv` as its base, or that collects trajectories and is not one of Hermes's.
+fn is_atropos(code: &str) -> bool {
+    static SIGNS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
+        [r"(?m)^class\s+\w+\s*\([^)]*\bBaseEnv\b", r"(?m)^\s+async\s+def\s+collect_trajector(y|ies)\b"]
+            .map(|pattern| Regex::new(pattern).expect("the pattern is valid"))
+    });
+    SIGNS[0].is_match(code)
+        || SIGNS[1].is_match(code) && !has_reward(code) && !code.contains("HermesAgentBaseEnv")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_atroposlib_class_is_told_from_one_of_hermes_without_running_it() {
+        let collects = "    async def collect_trajectories(self, item):\n";
+        for (code, expected) in [
+            ("class A(BaseEnv):\n    def compute_reward(self): ...\n".into(), true),
+            ("class A(\r\n    Mixin,\r\n    base.BaseEnv,\r\n):\r\n".into(), true),
+            (format!("class A(GSM8kEnv):\n{collects}"), true),
+            (format!("class A(HermesAgentBaseEnv):\n{collects}"), false),
+            ("class Config(BaseEnvConfig):\n# class A(BaseEnv):\n".into(), false),
+        ] {
+            assert_eq!(is_atropos(&code), expected, "{code}");
+        }
+    }
 }

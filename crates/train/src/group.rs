@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::GrpoSettings;
 
 /// Rewards closer than this are a tie.
-const TIE: f32 = 1e-6;
+pub(crate) const TIE: f32 = 1e-6;
 /// The last share of the token limit, over which [`Truncated::Penalty`] grows.
 const PENALTY_SPAN: f32 = 0.2;
 
@@ -76,7 +76,7 @@ pub(crate) fn turn_tokens(rollout: &Rollout) -> impl Iterator<Item = usize> {
 
 /// Centres the rewards that exist. They are not divided by their deviation, which would magnify
 /// noise in near-ties (Liu et al., 2025).
-fn advantages(rewards: &[Option<f32>]) -> Vec<Option<f32>> {
+pub(crate) fn advantages(rewards: &[Option<f32>]) -> Vec<Option<f32>> {
     let known = || rewards.iter().flatten().map(|&reward| f64::from(reward));
     let mean = known().sum::<f64>() / known().count() as f64;
     rewards.iter().map(|reward| reward.map(|reward| (f64::from(reward) - mean) as f32)).collect()

@@ -49,6 +49,8 @@ pub(crate) struct Lesson {
 
 pub(crate) struct Weighed {
     pub advantage: f32,
+    /// If each token has its own, of which `advantage` is then the mean.
+    pub by_token: Option<Vec<f32>>,
     /// The sampler's log-probs.
     pub sampled: Vec<f32>,
 }
@@ -58,9 +60,7 @@ impl Method for Grpo<'_> {
     fn teach(&self, backend: &mut dyn Backend, progress: &mut Progress) -> Result<Taught, TrainError> {
         let (groups, mut taught) = self.sample(backend, progress)?;
         let lesson = self.lesson(backend, &groups)?;
-        if !lesson.data.is_empty() {
-            taught.metrics.add_update(&lesson, &backend.forward_backward(&lesson.data, &lesson)?);
-        }
+        lesson.give(backend, &mut taught.metrics)?;
         progress.stall.observe(&groups, &self.settings);
         Ok(Taught { data: lesson.data, ..taught })
     }
@@ -93,7 +93,8 @@ impl Grpo<'_> {
     fn gather(&self, backend: &mut dyn Backend, step: usize, drawn: usize) -> Result<Vec<Group>, TrainError> {
         let settings = &self.settings;
         let mut policy = ChatPolicy::new(self.chat, backend);
-        let (mut groups, mut draws) = (Vec::<Group>::new(), self.draws(drawn));
+        let mut draws = draws(self.env.training(), drawn, settings.shuffle.then_some(settings.seed));
+        let mut groups = Vec::<Group>::new();
         for _ in 0..=settings.refill_rounds {
             let missing = settings.groups - groups.iter().filter(|group| group.is_kept).count();
             if missing == 0 {
@@ -117,33 +118,50 @@ impl Grpo<'_> {
     fn lesson(&self, backend: &mut dyn Backend, groups: &[Group]) -> Result<Lesson, TrainError> {
         let GrpoSettings { limits, loss, .. } = self.settings;
         let advantaged = groups.iter().filter(|group| group.is_kept).flat_map(Group::advantages);
-        let (data, weighed): (Vec<_>, Vec<_>) = advantaged
+        let rows = advantaged
             .flat_map(|(rollout, advantage)| {
                 let samples = sequences(rollout.episode.traces(), limits.temperature).into_iter();
-                samples.map(move |(datum, sampled)| (datum, Weighed { advantage, sampled }))
+                samples.map(move |(datum, sampled)| (datum, Weighed { advantage, by_token: None, sampled }))
             })
             .unzip();
+        Lesson::new(backend, rows, loss)
+    }
+}
+
+/// The items of a run that follow the first `drawn`, each with its place in the run. A seed shuffles each epoch.
+pub fn draws(items: &[Item], drawn: usize, seed: Option<u64>) -> impl Iterator<Item = (usize, &Item)> {
+    let epochs = (drawn / items.len()..).flat_map(move |epoch| order(items.len(), epoch, seed));
+    (drawn..).zip(epochs.skip(drawn % items.len()).map(|index| &items[index]))
+}
+
+impl Lesson {
+    pub fn new(
+        backend: &mut dyn Backend,
+        (data, weighed): (Vec<Datum>, Vec<Weighed>),
+        loss: PolicyLoss,
+    ) -> Result<Self, TrainError> {
         let reference = (loss.kl > 0.0).then(|| backend.score(&data, Weights::Start)).transpose()?;
-        Ok(Lesson { data, weighed, reference, loss })
+        Ok(Self { data, weighed, reference, loss })
     }
 
-    /// The items of a run that follow the first `drawn`, each with its place in the run.
-    fn draws(&self, drawn: usize) -> impl Iterator<Item = (usize, &Item)> {
-        let items = self.env.training();
-        let seed = self.settings.shuffle.then_some(self.settings.seed);
-        let epochs = (drawn / items.len()..).flat_map(move |epoch| order(items.len(), epoch, seed));
-        (drawn..).zip(epochs.skip(drawn % items.len()).map(|index| &items[index]))
+    /// Leaves its gradient in the backend, if it has any data.
+    pub fn give(&self, backend: &mut dyn Backend, metrics: &mut Metrics) -> Result<(), TrainError> {
+        if !self.data.is_empty() {
+            metrics.add_update(self, &backend.forward_backward(&self.data, self)?);
+        }
+        Ok(())
     }
 }
 
 impl Loss for Lesson {
     fn of(&self, index: usize, logprobs: &[f32]) -> LossOutput {
-        let Weighed { advantage, sampled } = &self.weighed[index];
+        let Weighed { advantage, by_token, sampled } = &self.weighed[index];
         let share = (self.weighed.iter().map(|reply| reply.sampled.len()).sum::<usize>() as f32).recip();
         let mut output = LossOutput::default();
         for (at, &logprob) in logprobs.iter().enumerate() {
             let reference = self.reference.as_ref().map(|reference| reference[index][at]);
-            let (value, gradient) = self.loss.of_token(logprob, sampled[at], reference, *advantage);
+            let advantage = by_token.as_ref().map_or(*advantage, |by_token| by_token[at]);
+            let (value, gradient) = self.loss.of_token(logprob, sampled[at], reference, advantage);
             output.value += value * share;
             output.gradient.push(gradient * share);
         }
@@ -157,9 +175,12 @@ mod tests {
 
     #[test]
     fn every_token_of_a_step_weighs_the_same_however_long_its_reply() {
-        let replies =
-            [(0.5, 1), (-0.5, 3)].map(|(advantage, len)| Weighed { advantage, sampled: vec![-1.0; len] });
-        let lesson = Lesson {
+        let replies = [(0.5, 1), (-0.5, 3)].map(|(advantage, len)| Weighed {
+            advantage,
+            by_token: None,
+            sampled: vec![-1.0; len],
+        });
+        let mut lesson = Lesson {
             data: Vec::new(),
             weighed: replies.into(),
             reference: None,
@@ -167,5 +188,7 @@ mod tests {
         };
         assert_eq!(lesson.of(0, &[-1.0]), LossOutput { value: -0.125, gradient: vec![-0.125] });
         assert_eq!(lesson.of(1, &[-1.0; 3]), LossOutput { value: 0.375, gradient: vec![0.125; 3] });
+        lesson.weighed[1].by_token = Some(vec![4.0, 0.0, -4.0]);
+        assert_eq!(lesson.of(1, &[-1.0; 3]).gradient, [-1.0, 0.0, 1.0]);
     }
 }

@@ -21,6 +21,9 @@ pub trait Method {
     fn verdict(&self, _: &Progress) -> Result<Ending, TrainError> {
         Ok(Ending::Finished)
     }
+
+    /// A checkpoint of `progress` is on the disk.
+    fn saved(&self, _: &Progress) {}
 }
 
 pub struct Taught {
@@ -120,6 +123,7 @@ impl Loop<'_> {
                     self.checkpoint()?;
                     return Ok(Ending::Interrupted);
                 }
+                Err(starved @ TrainError::Starved(_)) => return self.checkpoint().and(Err(starved)),
                 outcome => outcome?,
             }
             let due = self.progress.step.is_multiple_of(schedule.checkpoint_steps);
@@ -173,6 +177,7 @@ impl Loop<'_> {
             Err(error) => return Err(error.into()),
         }
         self.journal.checkpoint(self.backend, &self.progress)?;
+        self.method.saved(&self.progress);
         self.saved = (self.progress.step, Instant::now());
         Ok(())
     }

@@ -1,18 +1,16 @@
-//! Scored rollouts as a line of Atropos's group file.
+//! Scored rollouts as a group of Atropos, for its file or its API.
 
 use std::sync::Arc;
 
 use clotho_chat::{Chat, Conversation};
-use clotho_core::{Message, Redactor, Role, SampledToken, StopReason, Tools, Trace, openai};
+use clotho_core::{Datum, Message, Redactor, Role, SampledToken, StopReason, TokenId, Tools, Trace, openai};
 use clotho_envs::{Episode, Rollout};
+use clotho_remote::atropos::Group;
 use clotho_train::sequences;
 use serde_json::{Value, json};
 
 use super::job::Job;
 use crate::{App, AppError, Result};
-
-/// The mask and the log-prob of a position that is not trained on.
-const UNTRAINED: (i64, f32) = (-100, 1.0);
 
 pub(super) struct Scribe {
     chat: Chat,
@@ -26,6 +24,23 @@ pub(super) struct Line {
     /// Each rollout's score and messages, redacted.
     pub shown: Vec<(f32, Vec<Message>)>,
     pub is_retokenized: bool,
+}
+
+/// Each rollout's sequences.
+struct Sheet {
+    rows: Vec<Vec<Row>>,
+    shown: Vec<(f32, Vec<Message>)>,
+    is_retokenized: bool,
+    tools: Option<Tools>,
+}
+
+#[derive(Clone)]
+struct Row {
+    /// Those that the model wrote have a log-prob.
+    tokens: Vec<(TokenId, Option<f32>)>,
+    score: f32,
+    rollout: usize,
+    is_muted: bool,
 }
 
 impl Scribe {
@@ -46,6 +61,33 @@ impl Scribe {
 
     /// A rollout whose history the template rewrites has a row for each sequence, all with its score.
     pub fn group(&self, scored: &[(&Rollout, f32)]) -> Result<Line> {
+        let sheet = self.sheet(scored)?;
+        let json = self.write(&sheet, &Vec::from_iter(sheet.rows.iter().flatten().cloned()));
+        Ok(Line { json, shown: sheet.shown, is_retokenized: sheet.is_retokenized })
+    }
+
+    /// For an API, which wants exactly `size` rows in a group, each shorter than `limit`. The nth part has the
+    /// nth sequence of each rollout. Where there is none, or it is too long, a row that is not trained on
+    /// stands in with that rollout's score, and for an unscored one with the mean. So no advantage changes.
+    pub fn parts(&self, scored: &[(&Rollout, f32)], size: usize, limit: usize) -> Result<Vec<Value>> {
+        let sheet = self.sheet(scored)?;
+        let mean = scored.iter().map(|(_, score)| score).sum::<f32>() / scored.len() as f32;
+        let part = |nth: usize| {
+            let model = sheet.rows.iter().find_map(|rows| rows.get(nth))?;
+            let row = |rollout: usize| {
+                let own = sheet.rows.get(rollout).and_then(|rows| rows.get(nth));
+                let mut row = own.unwrap_or(model).clone();
+                row.score = scored.get(rollout).map_or(mean, |(_, score)| *score);
+                row.is_muted = own.is_none() || row.tokens.len() >= limit;
+                row.tokens.truncate(limit - 1);
+                row
+            };
+            Some(self.write(&sheet, &Vec::from_iter((0..size).map(row))))
+        };
+        Ok((0..).map_while(part).collect())
+    }
+
+    fn sheet(&self, scored: &[(&Rollout, f32)]) -> Result<Sheet> {
         let shown = Vec::from_iter(
             scored.iter().map(|(it, score)| (*score, self.redactor.messages(&it.episode.messages))),
         );
@@ -54,44 +96,48 @@ impl Scribe {
             episode.traces().count() == episode.replies.len() && episode.messages == clean
         };
         let is_retokenized = !scored.iter().zip(&shown).all(|(rollout, (_, clean))| is_exact(rollout, clean));
-        let (mut tokens, mut masks, mut logprobs, mut scores, mut messages) =
-            (vec![], vec![], vec![], vec![], vec![]);
-        for ((Rollout { episode, .. }, score), (_, clean)) in scored.iter().zip(&shown) {
+        let mut rows = Vec::new();
+        for (rollout, ((Rollout { episode, .. }, _), (score, clean))) in scored.iter().zip(&shown).enumerate()
+        {
             let traces = if is_retokenized {
                 self.retokenize(episode, clean)?
             } else {
                 episode.traces().cloned().collect()
             };
-            for (datum, sampled) in sequences(traces.iter(), 1.0) {
-                let (mut mask, mut logprob): (Vec<_>, Vec<_>) =
-                    datum.tokens.iter().map(|_| UNTRAINED).unzip();
-                for (&at, sampled) in datum.targets.iter().zip(sampled) {
-                    (mask[at], logprob[at]) = (datum.tokens[at].into(), sampled);
-                }
-                tokens.push(datum.tokens);
-                masks.push(mask);
-                logprobs.push(logprob);
-                scores.push(*score);
-                messages.push(Vec::from_iter(clean.iter().map(openai::write_message)));
-            }
+            let row = |(datum, sampled): (Datum, Vec<f32>)| {
+                let mut tokens = Vec::from_iter(datum.tokens.into_iter().map(|id| (id, None)));
+                datum.targets.into_iter().zip(sampled).for_each(|(at, logprob)| tokens[at].1 = Some(logprob));
+                Row { tokens, score: *score, rollout, is_muted: false }
+            };
+            rows.push(sequences(traces.iter(), 1.0).into_iter().map(row).collect());
         }
-        let json = json!({
-            "tokens": tokens,
-            "masks": masks,
-            "scores": scores,
-            "inference_logprobs": (!is_retokenized).then_some(logprobs),
-            "messages": self.include_messages.then_some(messages),
-            "tools": scored[0].0.episode.tools,
+        Ok(Sheet { rows, shown, is_retokenized, tools: scored[0].0.episode.tools.clone() })
+    }
+
+    fn write(&self, sheet: &Sheet, rows: &[Row]) -> Value {
+        let each = |part: &dyn Fn(&Row) -> Value| Value::from_iter(rows.iter().map(part));
+        let by_token = |part: fn(TokenId, Option<f32>) -> Value| {
+            each(&|row| row.tokens.iter().map(|&(id, logprob)| part(id, logprob)).collect())
+        };
+        let logprobs = || by_token(|_, logprob| logprob.unwrap_or(Group::UNTRAINED.1).into());
+        let messages = || each(&|row| sheet.shown[row.rollout].1.iter().map(openai::write_message).collect());
+        let overrides = || each(&|row| json!({ "set_advantage_to_zero": row.is_muted }));
+        json!({
+            "tokens": by_token(|id, _| id.into()),
+            "masks": by_token(|id, logprob| logprob.map_or(Group::UNTRAINED.0, |_| id.into()).into()),
+            "scores": each(&|row| row.score.into()),
+            "inference_logprobs": (!sheet.is_retokenized).then(logprobs),
+            "messages": self.include_messages.then(messages),
+            "tools": sheet.tools,
             "advantages": null,
             "ref_logprobs": null,
-            "overrides": null,
+            "overrides": rows.iter().any(|row| row.is_muted).then(overrides),
             "group_overrides": null,
             "distill_token_ids": null,
             "distill_logprobs": null,
-            "retokenized": is_retokenized,
+            "retokenized": sheet.is_retokenized,
             "tokenizer": self.tokenizer,
-        });
-        Ok(Line { json, shown, is_retokenized })
+        })
     }
 
     /// Each reply in the context that the template gives it. One with a placeholder is only context.

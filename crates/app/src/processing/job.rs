@@ -90,13 +90,24 @@ impl Default for Config {
 
 impl App {
     pub(super) fn job(&self, request: &Request, purpose: Purpose) -> Result<Job> {
+        self.job_with_room(request, purpose, 2048)
+    }
+
+    /// `least_tokens` is what a turn at an endpoint may take, unless the user says otherwise.
+    pub(super) fn job_with_room(
+        &self,
+        request: &Request,
+        purpose: Purpose,
+        least_tokens: usize,
+    ) -> Result<Job> {
         let mut file = request.config.as_deref().map(config::read).transpose()?.unwrap_or_default();
         let (mut flags, mut changes) = (request.flags.clone(), section(file.remove("env"), "env")?);
         changes.extend(section(flags.remove("env"), "env")?);
         flags.insert("env".into(), changes.into());
         let is_given = |flag: &str| request.flags.get(flag).is_some_and(|value| !value.is_null());
         let mut settings = self.settings(&request.env, &Overrides { config: None, flags })?;
-        let profile = clotho_envs::profile(&settings.source(&request.env), &Host::new(self, &settings))?;
+        let mut profile = clotho_envs::profile(&settings.source(&request.env), &Host::new(self, &settings))?;
+        profile.config.retain(|key, value| key != "total_steps" || *value != -1);
         let config: Config = profile.read()?;
 
         // --model asks for a local one, whatever server the environment names.
@@ -152,7 +163,8 @@ impl App {
         let workers = usize::try_from(workers).ok().and_then(NonZero::new);
         settings.concurrency = settings.concurrency.or(workers.into_iter().chain(requests).min());
         if !is_given("max_tokens") && remote.is_some() {
-            settings.max_tokens = config.max_token_length.map_or(settings.max_tokens.max(2048), NonZero::get);
+            settings.max_tokens =
+                config.max_token_length.map_or(settings.max_tokens.max(least_tokens), NonZero::get);
         }
         if let Some(temperature) = config.agent_temperature {
             (settings.temperature, settings.eval_temperature) = (temperature, temperature);
@@ -167,7 +179,7 @@ impl App {
 }
 
 /// A list of one stands for that one.
-fn section(value: Option<Value>, name: &str) -> Result<Map<String, Value>> {
+pub(crate) fn section(value: Option<Value>, name: &str) -> Result<Map<String, Value>> {
     match value.unwrap_or_default() {
         Value::Null => Ok(Map::new()),
         Value::Object(keys) => Ok(keys),

@@ -1,9 +1,11 @@
-//! `env process` and `env evaluate`, with the flags and the files of Atropos.
+//! `env process`, `env evaluate` and `env serve`, with the flags and the files of Atropos.
 
 mod evaluating;
 mod groups;
 mod job;
+mod pace;
 mod page;
+mod serving;
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -16,7 +18,10 @@ use serde::Serialize;
 
 pub use self::evaluating::Evaluated;
 use self::groups::Scribe;
+use self::job::Job;
 pub use self::job::Request;
+pub(crate) use self::job::section;
+pub use self::serving::Sent;
 use crate::files::parent;
 use crate::player::Seat;
 use crate::task::count;
@@ -26,6 +31,12 @@ use crate::{App, AppError, Event, Result};
 pub struct Processed {
     pub path: PathBuf,
     pub html: PathBuf,
+    #[serde(flatten)]
+    pub tally: Tally,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Tally {
     pub groups: usize,
     pub rollouts: usize,
     /// The mean, of the rollouts that were written.
@@ -58,8 +69,8 @@ impl App {
             .clone()
             .unwrap_or(format!("data/{}.jsonl", task.name()).into());
 
-        let (mut done, mut files) = (Processed { skipped: task.skipped, ..Processed::default() }, None);
-        let (mut total, at_once) = (0.0, limits.concurrency.div_ceil(size));
+        let (mut done, mut files, at_once) = (Processed::default(), None, limits.concurrency.div_ceil(size));
+        done.tally.skipped = task.skipped;
         for first in (0..steps).step_by(at_once) {
             self.tell(Event::Counting { label: "Groups", done: first, total: Some(steps) });
             let attempts =
@@ -70,15 +81,7 @@ impl App {
             let mut write = || {
                 let rollouts = roll_out(policy.as_mut(), task, &attempts, limits)?;
                 for group in rollouts.chunks(size) {
-                    let scored =
-                        Vec::from_iter(group.iter().filter_map(|it| Some((it, failing_if_cut_off(it)?))));
-                    self.note_failure(group, done.unscored);
-                    done.unscored += size - scored.len();
-                    let are_equal = scored.windows(2).all(|pair| pair[0].1 == pair[1].1);
-                    if scored.is_empty() || are_equal && job.config.ensure_scores_are_not_same {
-                        done.equal_groups += usize::from(!scored.is_empty());
-                        continue;
-                    }
+                    let Some(scored) = self.sift(group, &job, &mut done.tally) else { continue };
                     let line = scribe.group(&scored)?;
                     let [lines, html] = match &mut files {
                         Some(files) => files,
@@ -87,39 +90,63 @@ impl App {
                     lines
                         .write_all(format!("{}\n", line.json).as_bytes())
                         .map_err(AppError::io(&done.path))?;
-                    html.write_all(page::group(done.groups + 1, &line.shown).as_bytes())
+                    html.write_all(page::group(done.tally.groups + 1, &line.shown).as_bytes())
                         .map_err(AppError::io(&done.html))?;
-                    total += scored.iter().map(|(_, score)| f64::from(*score)).sum::<f64>();
-                    (done.groups, done.rollouts) = (done.groups + 1, done.rollouts + scored.len());
-                    done.retokenized += usize::from(line.is_retokenized);
+                    done.tally.add(&scored, line.is_retokenized);
                 }
                 Ok(check_scored(&rollouts, job.settings.max_unscored)?)
             };
             write().inspect_err(|_: &AppError| {
-                if done.groups > 0 {
+                if done.tally.groups > 0 {
                     self.warn(format!(
                         "{} has the {} made so far",
                         done.path.display(),
-                        count(done.groups, "group")
+                        count(done.tally.groups, "group")
                     ));
                 }
             })?;
         }
-        if done.groups == 0 {
+        if done.tally.groups == 0 {
             return Err(AppError::Failed(format!(
                 "nothing was written: {} had equal scores, and {} could not be scored. Try \
                  --env.ensure_scores_are_not_same false, or `clotho env check`",
-                count(done.equal_groups, "group"),
-                count(done.unscored, "rollout"),
+                count(done.tally.equal_groups, "group"),
+                count(done.tally.unscored, "rollout"),
             )));
         }
-        Ok(Processed { reward: Some(total / done.rollouts as f64), ..done })
+        Ok(done)
     }
 
-    fn note_failure(&self, group: &[Rollout], earlier: usize) {
-        if let Some(failure) = group.iter().find_map(|it| it.grade.as_ref().err()).filter(|_| earlier == 0) {
+    /// The rollouts that have a score, unless the whole group is left out.
+    fn sift<'a>(
+        &self,
+        group: &'a [Rollout],
+        job: &Job,
+        tally: &mut Tally,
+    ) -> Option<Vec<(&'a Rollout, f32)>> {
+        if let Some(failure) =
+            group.iter().find_map(|it| it.grade.as_ref().err()).filter(|_| tally.unscored == 0)
+        {
             self.warn(format!("a rollout is left out of its group: {failure}"));
         }
+        let scored = Vec::from_iter(group.iter().filter_map(|it| Some((it, failing_if_cut_off(it)?))));
+        tally.unscored += group.len() - scored.len();
+        let are_equal = scored.windows(2).all(|pair| pair[0].1 == pair[1].1);
+        if scored.is_empty() || are_equal && job.config.ensure_scores_are_not_same {
+            tally.equal_groups += usize::from(!scored.is_empty());
+            return None;
+        }
+        Some(scored)
+    }
+}
+
+impl Tally {
+    fn add(&mut self, scored: &[(&Rollout, f32)], is_retokenized: bool) {
+        let earlier = self.reward.unwrap_or_default() * self.rollouts as f64;
+        (self.groups, self.rollouts) = (self.groups + 1, self.rollouts + scored.len());
+        let total = earlier + scored.iter().map(|(_, score)| f64::from(*score)).sum::<f64>();
+        self.reward = Some(total / self.rollouts as f64);
+        self.retokenized += usize::from(is_retokenized);
     }
 }
 

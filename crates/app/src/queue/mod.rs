@@ -149,6 +149,12 @@ impl App {
 }
 
 impl Queue {
+    /// For a queue whose environments are known to have ended with its last process.
+    pub(crate) fn without_environments(self) -> Self {
+        self.state().heard.clear();
+        self
+    }
+
     pub fn trainer(&self) -> Option<Trainer> {
         self.state().ledger.trainer.clone()
     }

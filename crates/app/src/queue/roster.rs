@@ -61,8 +61,8 @@ impl Queue {
         let is_free = |name: &String| {
             ledger.members.iter().all(|(&id, it)| it.name != *name || self.is_silent(&state, id))
         };
-        let names = (0..=ledger.members.len()).map(|nth| format!("{}_{nth}", applicant.desired_name));
-        let (name, env_id) = (names.into_iter().find(is_free).unwrap_or_default(), ledger.next_env);
+        let mut names = (0..=ledger.members.len()).map(|nth| format!("{}_{nth}", applicant.desired_name));
+        let (name, env_id) = (names.find(is_free).unwrap_or_default(), ledger.next_env);
         let admission = Admission {
             env_id,
             wandb_name: name.clone(),

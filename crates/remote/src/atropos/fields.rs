@@ -15,7 +15,7 @@ pub struct Problem {
     kind: &'static str,
     loc: Vec<Value>,
     msg: String,
-    input: Value,
+    input: Box<Value>,
 }
 
 #[derive(Clone, Copy)]
@@ -32,7 +32,7 @@ pub(super) enum Kind {
 
 impl Problem {
     pub(super) fn new(kind: &'static str, msg: impl Into<String>) -> Self {
-        Self { kind, loc: vec!["body".into()], msg: msg.into(), input: Value::Null }
+        Self { kind, loc: vec!["body".into()], msg: msg.into(), input: Box::default() }
     }
 
     pub(super) fn missing(name: &str) -> Self {
@@ -67,7 +67,7 @@ impl Kind {
         let refuse = |kind, msg: &str, value: &Value| {
             let is_short = !value.is_array() && !value.is_object() && value.to_string().len() < 80;
             Err(Problem {
-                input: if is_short { value.clone() } else { Value::Null },
+                input: Box::new(if is_short { value.clone() } else { Value::Null }),
                 ..Problem::new(kind, msg)
             })
         };

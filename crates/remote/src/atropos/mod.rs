@@ -2,9 +2,11 @@
 //!
 //! Fields that are marked as ours are additions, which its server drops and its clients ignore.
 
+pub mod client;
 mod fields;
 mod group;
 
+pub use client::{ApiError, Client, Fetched};
 pub use fields::Problem;
 use fields::{Kind, read};
 pub use group::{Group, Posted};

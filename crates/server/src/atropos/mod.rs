@@ -1,4 +1,4 @@
-//! The server that speaks Atropos: its trajectory API.
+//! The servers that speak Atropos: its trajectory API, and the policy of a run that environments feed.
 
 mod body;
 mod routes;
@@ -7,13 +7,15 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use clotho_app::feeding::{Address, Port, Service};
 use clotho_app::queue::{Limits, Queue, Report};
-use clotho_app::{App, AppError};
+use clotho_app::{App, AppError, Interrupt};
 use serde::{Deserialize, Serialize};
 
 use crate::door::Door;
 
 const MB: f64 = (1 << 20) as f64;
+const MAX_BODY: f64 = 256.0 * MB;
 
 /// The `api:` section of a config file, which the flags of the same names override.
 #[derive(Serialize, Deserialize)]
@@ -39,10 +41,25 @@ impl Default for Settings {
             token: None,
             queue: "default".into(),
             max_queue: bytes as f64 / MB,
-            max_body: 256.0,
+            max_body: MAX_BODY / MB,
             patience: patience.as_secs_f64(),
         }
     }
+}
+
+/// Starts one of a run's servers, on a thread of its own.
+pub fn listen(service: Service, Address { host, port, token }: Address) -> Result<Port, AppError> {
+    let routes = match service {
+        Service::Api(queue) => routes::routes(queue, MAX_BODY as usize, false),
+        Service::Policy(learner) => crate::local::learner::routes(learner),
+    };
+    let (door, stop) = (Door::open(&host, port, token)?, Interrupt::default());
+    let (url, number, until) = (door.url(), door.address().port(), stop.clone());
+    // If it fails, no group comes, and the run says so.
+    let thread = std::thread::Builder::new().spawn(move || _ = door.serve(routes, &until));
+    let thread =
+        thread.map_err(|error| AppError::Failed(format!("cannot start a server's thread: {error}")))?;
+    Ok(Port { url, number, stop, thread: Some(thread) })
 }
 
 /// `clotho api`.

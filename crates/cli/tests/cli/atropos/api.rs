@@ -91,7 +91,9 @@ fn a_second_try_at_sending_a_group_counts_once() {
     let named = with(group(1, 2), json!({ "group_id": "x" }));
     let sampled = with(group(2, 2), json!({ "inference_logprobs": [[1.0, -0.25], [1.0, -0.5]] }));
     let mut first = started(&desk, "", None);
-    [&named, &named, &sampled].map(|group| first.post("/scored_data", group.clone()).ok());
+    for group in [&named, &named, &sampled] {
+        first.post("/scored_data", group.clone()).ok();
+    }
     first.kill();
     let api = api(&desk, "");
     api.post("/scored_data_list", json!([named, sampled, group(3, 2), group(3, 2)])).ok();
@@ -130,7 +132,9 @@ fn each_bad_group_is_refused_with_the_reason_and_the_queue_is_unharmed() {
 fn a_full_queue_asks_for_another_try_and_still_admits_a_share_that_it_waits_for() {
     let desk = Desk::new();
     let api = started(&desk, "--max-queue 0.04 --patience 1", None);
-    [1, 2].map(|mark| send(&api, 0, mark, 2).ok());
+    for mark in [1, 2] {
+        send(&api, 0, mark, 2).ok();
+    }
     let refused = send(&api, 0, 3, 2);
     assert_eq!((refused.status, refused.header("retry-after"), files(&desk).len()), (503, Some("1"), 2));
     let owed = api.join(json!({ "min_batch_allocation": 0.5 }));
@@ -146,10 +150,14 @@ fn a_stall_says_why_and_a_silent_environment_loses_its_share() {
     let why = |api: &Served| marks(api, "").is_empty().then(|| api.queue()["stall"].to_string()).unwrap();
     send(&first, 0, 1, 1).ok();
     assert!(why(&first).contains("0 of a batch's 4 sequences are queued; e_0 sent 1 sequences in parts"));
-    [2, 3].map(|mark| send(&first, 0, mark, 3).ok());
+    for mark in [2, 3] {
+        send(&first, 0, mark, 3).ok();
+    }
     assert!(why(&first).contains("no groups of sizes {3} add up to a batch of 4"));
     first.join(json!({ "desired_name": "owed", "min_batch_allocation": 0.5 }));
-    [4, 5].map(|mark| send(&first, 0, mark, 2).ok());
+    for mark in [4, 5] {
+        send(&first, 0, mark, 2).ok();
+    }
     assert!(why(&first).contains("owed_0 has queued 0 of the 2 sequences"));
     drop(first);
 
