@@ -18,6 +18,7 @@ mod error;
 mod evaluation;
 mod event;
 pub mod exporting;
+pub mod feeding;
 mod files;
 pub mod gate;
 mod home;
@@ -29,6 +30,7 @@ mod models;
 pub mod packaging;
 mod player;
 pub mod processing;
+pub mod queue;
 mod recorder;
 mod rewarding;
 mod runs;
@@ -37,6 +39,7 @@ pub mod serving;
 mod settings;
 mod task;
 mod training;
+mod voice;
 
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
@@ -64,6 +67,7 @@ pub use rewarding::Teacher;
 pub use runs::{RunDetail, RunInfo, Status};
 pub use services::Remote;
 pub use training::Trained;
+use voice::Voice;
 
 type Result<T, E = AppError> = std::result::Result<T, E>;
 
@@ -73,6 +77,7 @@ pub struct App {
     redactor: OnceLock<Arc<Redactor>>,
     hub: Hub,
     interrupt: Interrupt,
+    listen: Option<feeding::Listen>,
     observer: Arc<dyn Fn(Event<'_>) + Send + Sync>,
 }
 
@@ -87,7 +92,7 @@ impl App {
             .on_progress(move |it| {
                 downloads(Event::Downloading { file: &it.file, done: it.done, total: it.total })
             });
-        Ok(Self { home, keys, redactor: OnceLock::new(), hub, interrupt, observer })
+        Ok(Self { home, keys, redactor: OnceLock::new(), hub, interrupt, listen: None, observer })
     }
 
     /// From the environment, or else from a `.env` file.

@@ -46,6 +46,7 @@ pub enum Command {
     /// List, scaffold, check and run environments
     #[command(subcommand, after_help = "Example:\n  clotho env new my-task")]
     Env(crate::env::EnvCommand),
+    Api(Box<crate::api::Api>),
     /// Look at training runs, or resume one
     #[command(subcommand, after_help = "Example:\n  clotho run results")]
     Run(RunCommand),
@@ -137,7 +138,7 @@ pub struct Rollouts {
 #[derive(Args, Serialize)]
 pub struct Task {
     /// A hub id, a folder or an adapter's name [default: HuggingFaceTB/SmolLM2-135M-Instruct]
-    #[arg(long, action = ArgAction::Set)]
+    #[arg(long, alias = "base-model", action = ArgAction::Set)]
     #[serde(serialize_with = "first")]
     model: Vec<String>,
     /// How a reply is compared with your answer: exact, contains or number; or model:NAME, a reward model

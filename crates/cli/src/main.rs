@@ -2,6 +2,7 @@
 //! as text or as one JSON document. Progress and errors go to stderr.
 
 mod adapter;
+mod api;
 mod args;
 mod batch;
 mod chart;
@@ -75,7 +76,7 @@ fn execute(cli: Cli) -> Output {
     let progress = Arc::new(Progress::default());
     let shown = Arc::clone(&progress);
     let app = match App::open(catch_interrupts(Arc::clone(&progress)), move |event| shown.show(event)) {
-        Ok(app) => Arc::new(app),
+        Ok(app) => Arc::new(app.listening_with(clotho_server::atropos::listen)),
         Err(error) => return failure(&error, &error.to_string()),
     };
     let outcome = run(cli, &app);
@@ -102,6 +103,7 @@ fn run(Cli { command, json }: Cli, app: &Arc<App>) -> Result<Output, AppError> {
         }
         Command::Adapter(command) => command.run(app)?,
         Command::Serve(command) => command.run(app)?,
+        Command::Api(command) => command.run(app)?,
         Command::Import(command) => command.run(app)?,
         Command::Export(command) => command.run(app)?,
         Command::Batch(command) => command.run(app)?,
