@@ -90,6 +90,26 @@ impl Config {
         })
     }
 
+    /// The vocabulary and the context alone, of a model that some other program will run.
+    pub fn outline(model_dir: &Path) -> Option<Self> {
+        let json: Value = read_json(&model_dir.join("config.json")).ok()?;
+        let size = |key: &str| json[key].as_u64().or(json["text_config"][key].as_u64()).map(|it| it as usize);
+        Some(Self {
+            vocab: size("vocab_size")?,
+            context: size("max_position_embeddings")?,
+            family: String::new(),
+            hidden: 1,
+            intermediate: 1,
+            layers: 1,
+            heads: Heads { query: 1, key_value: 1, dim: 2 },
+            epsilon: 0.0,
+            tied: false,
+            head_norms: false,
+            theta: 0.0,
+            frequencies: Vec::new(),
+        })
+    }
+
     /// The inputs and outputs of each of [`PROJECTIONS`].
     pub(crate) fn shapes(&self) -> [(usize, usize); 7] {
         let Self { hidden, intermediate: wide, heads, .. } = *self;

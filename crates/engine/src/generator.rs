@@ -1,5 +1,7 @@
 //! The sampler for requests that come and go: one copy of a model, under any number of adapters.
 
+use std::sync::Arc;
+
 use clotho_kernels::{Cpu, KvCache};
 
 use crate::forward::Activations;
@@ -9,7 +11,7 @@ use crate::{Drawn, EngineError, Failure, Limits, Model, Request};
 
 pub struct Generator {
     cpu: Cpu,
-    model: Model,
+    model: Arc<Model>,
     sampler: Sampler,
     cache: KvCache,
     activations: Activations,
@@ -18,7 +20,8 @@ pub struct Generator {
 
 impl Generator {
     /// `limits` should have the pages for the longest sequence, which gets them in any case.
-    pub fn new(cpu: Cpu, model: Model, limits: Limits) -> Self {
+    pub fn new(cpu: Cpu, model: impl Into<Arc<Model>>, limits: Limits) -> Self {
+        let model: Arc<Model> = model.into();
         let config = model.config();
         Self {
             sampler: Sampler::new(limits),

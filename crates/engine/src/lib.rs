@@ -28,7 +28,7 @@ pub use clotho_kernels::{Cpu, Nucleus, Path as KernelPath, PathError as KernelPa
 pub use config::Config;
 pub use error::EngineError;
 pub use generator::Generator;
-pub use local::Local;
+pub use local::{Labelled, Local};
 pub use memory::{Budget, Job, Limits};
 pub use model::Model;
 pub use peft::{AdapterConfig, BaseModel};

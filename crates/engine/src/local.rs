@@ -21,7 +21,7 @@ use crate::{Adapter, BaseModel, Budget, EngineError, Limits, Model, Request};
 
 pub struct Local {
     cpu: Cpu,
-    model: Model,
+    model: Arc<Model>,
     base: BaseModel,
     adapter: Option<Arc<Adapter>>,
     /// Absent when the starting policy is the base model.
@@ -38,6 +38,15 @@ pub struct Local {
     slopes: Matrix<f32>,
 }
 
+/// Tokens to read, and tokens to score along the way. Unlike a [`Datum`]'s targets, those need not be
+/// the tokens that come next, and a position may have several.
+pub struct Labelled<'a> {
+    pub input: &'a [TokenId],
+    /// Each a position in `input`, and a token that might follow it.
+    pub labels: Vec<(usize, TokenId)>,
+    pub temperature: f32,
+}
+
 /// What a pass does besides giving log-probs.
 #[derive(Clone, Copy, Default)]
 struct Extras<'a> {
@@ -48,12 +57,14 @@ struct Extras<'a> {
 
 impl Local {
     /// `base` is what saved adapters name as their model. Without an adapter it cannot train.
-    pub fn new(cpu: Cpu, model: Model, base: BaseModel, adapter: Option<Adapter>) -> Self {
+    pub fn new(cpu: Cpu, model: impl Into<Arc<Model>>, base: BaseModel, adapter: Option<Adapter>) -> Self {
+        let (model, adapter): (Arc<Model>, _) = (model.into(), adapter.map(Arc::new));
         let (config, rank) = (model.config(), adapter.as_ref().map_or(0, |adapter| adapter.rank));
-        let changes_the_model =
-            |adapter: &&Adapter| adapter.loras.iter().any(|lora| lora.factors[1].values().any(|b| b != 0.0));
+        let changes_the_model = |adapter: &Arc<Adapter>| {
+            adapter.loras.iter().any(|lora| lora.factors[1].values().any(|b| b != 0.0))
+        };
         Self {
-            start: adapter.as_ref().filter(changes_the_model).cloned().map(Arc::new),
+            start: adapter.clone().filter(changes_the_model),
             optimizer: None,
             budget: Budget::default(),
             interrupt: Interrupt::default(),
@@ -66,12 +77,16 @@ impl Local {
             cpu,
             model,
             base,
-            adapter: adapter.map(Arc::new),
+            adapter,
         }
     }
 
     pub fn with_budget(self, budget: Budget) -> Self {
         Self { budget, ..self }
+    }
+
+    pub fn set_budget(&mut self, budget: Budget) {
+        self.budget = budget;
     }
 
     /// Long calls check this between passes, and end with [`BackendError::Interrupted`].
@@ -84,15 +99,56 @@ impl Local {
         self.optimizer.iter().flat_map(Optimizer::named).map(|(name, parameter)| (name, &parameter.gradient))
     }
 
-    /// Scores `data` a batch at a time. With a loss, each batch also goes backward.
+    /// The adapter as it is now. Later steps do not change this copy.
+    pub fn adapter(&self) -> Option<Arc<Adapter>> {
+        self.adapter.clone()
+    }
+
+    /// As [`Backend::score`], under any adapter of this model.
+    pub fn score_labels(
+        &mut self,
+        data: &[Labelled<'_>],
+        adapter: Option<Arc<Adapter>>,
+    ) -> Result<Vec<Scored>, BackendError> {
+        self.pass_labels(data, adapter, Extras::default())
+    }
+
+    /// As [`Backend::forward_backward`].
+    pub fn learn_labels(
+        &mut self,
+        data: &[Labelled<'_>],
+        loss: &dyn Loss,
+    ) -> Result<Vec<Scored>, BackendError> {
+        self.pass_labels(data, self.adapter(), Extras { by_logprobs: Some(loss), ..Extras::default() })
+    }
+
+    /// Takes up Adam's averages from what [`Backend::save_state`] wrote beside this adapter.
+    pub fn load_optimizer(&mut self, dir: &Path) -> Result<(), EngineError> {
+        let adapter = self.adapter.as_ref().ok_or_else(no_adapter)?;
+        self.optimizer = Some(Optimizer::load(dir, adapter, self.model.config().hidden)?);
+        Ok(())
+    }
+
     fn pass(
         &mut self,
         data: &[Datum],
         weights: Weights,
+        extras: Extras<'_>,
+    ) -> Result<Vec<Scored>, BackendError> {
+        let data = data.iter().map(|datum| self.labelled(datum)).collect::<Result<Vec<_>, _>>()?;
+        let adapter = if weights == Weights::Start { &self.start } else { &self.adapter };
+        self.pass_labels(&data, adapter.clone(), extras)
+    }
+
+    /// Scores `data` a batch at a time. With a loss, each batch also goes backward.
+    fn pass_labels(
+        &mut self,
+        data: &[Labelled<'_>],
+        adapter: Option<Arc<Adapter>>,
         Extras { has_values, by_logprobs: loss, by_values }: Extras<'_>,
     ) -> Result<Vec<Scored>, BackendError> {
-        let inputs = data.iter().map(|datum| self.input_of(datum)).collect::<Result<Vec<_>, _>>()?;
-        let adapter = if weights == Weights::Start { &self.start } else { &self.adapter };
+        data.iter().try_for_each(|datum| self.check(datum))?;
+        let inputs = Vec::from_iter(data.iter().map(|datum| datum.input));
         let network = Network { cpu: &self.cpu, model: &self.model, adapter: adapter.as_deref() };
         let keep = match loss {
             None => Keep::Nothing,
@@ -117,7 +173,7 @@ impl Local {
             let slopes = loss.is_some().then_some(&mut self.slopes);
             let mut picked = self.head.pick(network, self.activations.output(), &picks, slopes)?.into_iter();
             for &index in &members {
-                let own = picked.by_ref().take(data[index].targets.len());
+                let own = picked.by_ref().take(data[index].labels.len());
                 (scored[index].logprobs, scored[index].entropies) =
                     own.map(|picked| (picked.logprob, picked.entropy)).unzip();
             }
@@ -126,7 +182,7 @@ impl Local {
                 let head = value_head(&mut self.optimizer, network)?;
                 let mut values = head.forward(network, self.activations.output(), &rows).into_iter();
                 for &index in &members {
-                    scored[index].values = values.by_ref().take(data[index].targets.len()).collect();
+                    scored[index].values = values.by_ref().take(data[index].labels.len()).collect();
                 }
             }
             let Some(loss) = loss else { continue };
@@ -134,7 +190,7 @@ impl Local {
             let by_logprobs = differentiate(loss, &members, &mut scored, |scored| &scored.logprobs);
             let by_normed = &mut self.gradients.by_normed;
             by_normed.reset(batch.tokens.len());
-            for (nth, (&row, by_logprob)) in rows.iter().zip(by_logprobs).enumerate() {
+            for (nth, (&row, by_logprob)) in rows.iter().zip(&by_logprobs).enumerate() {
                 by_normed
                     .row_mut(row)
                     .iter_mut()
@@ -147,14 +203,16 @@ impl Local {
             }
             let adapter = network.adapter.ok_or_else(no_adapter)?;
             let optimizer = self.optimizer.get_or_insert_with(|| Optimizer::new(adapter));
+            let output = self.activations.output();
+            self.head.backward(network, output, (&picks, &by_logprobs), &mut optimizer.parameters);
             let backward = Backward { network, adapter, optimizer, batch: &batch };
             backward.run(&mut self.scoring_cache, &mut self.activations, &mut self.gradients);
         }
         Ok(scored)
     }
 
-    /// The tokens that the model must read: all before the last target.
-    fn input_of<'a>(&self, datum: &'a Datum) -> Result<&'a [TokenId], EngineError> {
+    /// The model must read all the tokens before the last target.
+    fn labelled<'a>(&self, datum: &'a Datum) -> Result<Labelled<'a>, EngineError> {
         self.model.config().check(&datum.tokens, 0)?;
         if datum.temperature <= 0.0
             || datum.targets.iter().any(|target| !(1..datum.tokens.len()).contains(target))
@@ -163,13 +221,27 @@ impl Local {
                 "a datum needs a temperature above 0, and targets after its first token".into(),
             ));
         }
-        Ok(&datum.tokens[..datum.targets.iter().copied().max().unwrap_or(0)])
+        Ok(Labelled {
+            input: &datum.tokens[..datum.targets.iter().copied().max().unwrap_or(0)],
+            labels: datum.targets.iter().map(|&target| (target - 1, datum.tokens[target])).collect(),
+            temperature: datum.temperature,
+        })
+    }
+
+    fn check(&self, Labelled { input, labels, .. }: &Labelled<'_>) -> Result<(), EngineError> {
+        if labels.iter().any(|&(position, _)| position >= input.len()) {
+            return Err(EngineError::Request("a target lies beyond the end of its input".into()));
+        }
+        let (config, highest) = (self.model.config(), labels.iter().map(|&(_, token)| token).max());
+        highest.map_or(Ok(()), |token| config.check(&[token], 0))?;
+        if input.is_empty() { Ok(()) } else { config.check(input, 0) }
     }
 }
 
-fn picks<'a>(datum: &'a Datum, placed: &'a Placed) -> impl Iterator<Item = (usize, Pick)> + 'a {
-    let pick = |target: usize| Pick::new(datum.temperature, Choice::Given(datum.tokens[target]));
-    datum.targets.iter().map(move |&target| (placed.rows[target - 1], pick(target)))
+fn picks<'a>(datum: &'a Labelled<'_>, placed: &'a Placed) -> impl Iterator<Item = (usize, Pick)> + 'a {
+    let temperature = datum.temperature;
+    let pick = move |token| Pick::new(temperature, Choice::Given(token));
+    datum.labels.iter().map(move |&(position, token)| (placed.rows[position], pick(token)))
 }
 
 /// Adds each member's loss to its score, and returns the gradients by their `outputs`, end to end.

@@ -5,7 +5,6 @@ use std::path::Path;
 use clotho_core::{Adam, BackendError};
 use clotho_kernels::{AdamStep, Cpu, Matrix, Parameter};
 
-use crate::adapter::factor_names;
 use crate::tensors::{self, Saved, Tensors};
 use crate::value::ValueHead;
 use crate::{Adapter, EngineError};
@@ -15,6 +14,7 @@ const VALUE_HEAD: &str = "value_head.weight";
 
 pub(crate) struct Optimizer {
     steps: u32,
+    names: Vec<[String; 2]>,
     /// One for each factor of each of the adapter's LoRAs.
     pub parameters: Vec<[Parameter; 2]>,
     /// Made when first needed.
@@ -25,6 +25,7 @@ impl Optimizer {
     pub fn new(adapter: &Adapter) -> Self {
         Self {
             steps: 0,
+            names: adapter.names(),
             value_head: None,
             parameters: adapter
                 .loras
@@ -35,6 +36,8 @@ impl Optimizer {
     }
 
     pub fn step(&mut self, cpu: &Cpu, adapter: &mut Adapter, adam: &Adam) -> Result<f32, BackendError> {
+        let frozen = adapter.loras.iter().zip(&mut self.parameters).filter(|(lora, _)| lora.is_frozen);
+        frozen.flat_map(|(_, parameters)| parameters).for_each(Parameter::clear_gradient);
         let mut squares =
             cpu.map(self.parameters.as_flattened(), |parameter| cpu.squared_norm(&parameter.gradient));
         squares.extend(self.value_head.iter().map(|head| cpu.squared_norm(&head.state.gradient)));
@@ -54,7 +57,8 @@ impl Optimizer {
             gradient_scale: if clips { adam.max_grad_norm / norm } else { 1.0 },
         };
         let scale = adapter.scale();
-        cpu.for_each(adapter.loras.iter_mut().zip(&mut self.parameters), |(lora, parameters)| {
+        let trained = adapter.loras.iter_mut().zip(&mut self.parameters).filter(|(lora, _)| !lora.is_frozen);
+        cpu.for_each(trained, |(lora, parameters)| {
             lora.factors
                 .iter_mut()
                 .zip(parameters)
@@ -73,12 +77,12 @@ impl Optimizer {
 
     pub fn named(&self) -> impl Iterator<Item = (String, &Parameter)> {
         let value_head = self.value_head.iter().map(|head| (VALUE_HEAD.to_owned(), &head.state));
-        (0..).flat_map(factor_names).zip(self.parameters.as_flattened()).chain(value_head)
+        self.names.iter().flatten().cloned().zip(self.parameters.as_flattened()).chain(value_head)
     }
 
     fn named_mut(&mut self) -> impl Iterator<Item = (String, &mut Parameter)> {
         let value_head = self.value_head.iter_mut().map(|head| (VALUE_HEAD.to_owned(), &mut head.state));
-        (0..).flat_map(factor_names).zip(self.parameters.as_flattened_mut()).chain(value_head)
+        self.names.iter().flatten().cloned().zip(self.parameters.as_flattened_mut()).chain(value_head)
     }
 
     pub fn save(&self, dir: &Path) -> Result<(), EngineError> {

@@ -6,7 +6,7 @@ use std::path::Path;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::adapter::factor_names;
+use crate::adapter::{factor_names, head_names};
 use crate::config::PROJECTIONS;
 use crate::error::read_json;
 use crate::export::misread;
@@ -66,10 +66,12 @@ impl Adapter {
             return Err(EngineError::unusable(dir, what));
         }
         let mut adapter = Self::new(model, config.rank, config.alpha, seed);
+        if head_names().iter().any(|name| tensors.has(name)) {
+            adapter = adapter.with_head(model, seed);
+        }
         let scale = adapter.scale();
-        for (index, lora) in adapter.loras.iter_mut().enumerate() {
-            let ([a, b], [inputs, outputs]) =
-                (factor_names(index), lora.factors.each_ref().map(|m| m.cols()));
+        for ([a, b], lora) in adapter.names().into_iter().zip(&mut adapter.loras) {
+            let [inputs, outputs] = lora.factors.each_ref().map(|m| m.cols());
             if tensors.has(&a) || tensors.has(&b) {
                 lora.factors = [
                     tensors.matrix(&a, config.rank, inputs)?,
@@ -96,6 +98,7 @@ impl Adapter {
     pub fn save(&self, dir: &Path, base: &BaseModel) -> Result<(), EngineError> {
         // Some servers insist on an integer.
         let alpha = if self.alpha.fract() == 0.0 { json!(self.alpha as i64) } else { json!(self.alpha) };
+        let modules = PROJECTIONS.into_iter().chain(self.has_head().then_some("lm_head"));
         let config = json!({
             "peft_type": "LORA",
             "task_type": "CAUSAL_LM",
@@ -105,15 +108,13 @@ impl Adapter {
             "lora_alpha": alpha,
             "lora_dropout": 0.0,
             "bias": "none",
-            "target_modules": PROJECTIONS.map(|name| name.rsplit('.').next()),
+            "target_modules": Vec::from_iter(modules.map(|name| name.rsplit('.').next())),
         });
         let path = dir.join(AdapterConfig::FILE);
         std::fs::write(&path, format!("{config:#}\n"))
             .map_err(|source| EngineError::Write { path, source })?;
-        let factors = self.loras.iter().enumerate().flat_map(|(index, lora)| {
-            factor_names(index)
-                .into_iter()
-                .zip([Saved::new(&lora.factors[0]), Saved::transposed(&lora.factors[1])])
+        let factors = self.names().into_iter().zip(&self.loras).flat_map(|(names, lora)| {
+            names.into_iter().zip([Saved::new(&lora.factors[0]), Saved::transposed(&lora.factors[1])])
         });
         tensors::save(&dir.join(WEIGHTS), factors)
     }
@@ -178,18 +179,17 @@ fn misfit(tensors: &Tensors, model: &Config, rank: usize) -> Option<String> {
                 .into(),
         );
     }
-    if let Some(name) =
-        strays.iter().find(|name| name.contains(".lm_head.") || name.contains(".embed_tokens."))
-    {
+    let replaces_head = |name: &str| name.contains(".lm_head.") && !name.contains(".lora_");
+    if let Some(name) = strays.iter().find(|name| replaces_head(name) || name.contains(".embed_tokens.")) {
         return Some(format!(
-            "`{name}` changes the embedding or the head, and only the linear layers in blocks can be adapted. \
+            "`{name}` changes the embedding or replaces the head, and only linear layers can be adapted. \
              Train with target_modules=\"all-linear\", or merge it with peft and name the result as --model"
         ));
     }
     let mut faults = Vec::new();
-    for (index, (inputs, outputs)) in std::iter::repeat_n(model.shapes(), model.layers).flatten().enumerate()
-    {
-        for (name, needed) in factor_names(index).iter().zip([[rank, inputs], [outputs, rank]]) {
+    let blocks = (0..).map(factor_names).zip(std::iter::repeat_n(model.shapes(), model.layers).flatten());
+    for (names, (inputs, outputs)) in blocks.chain([(head_names(), (model.hidden, model.vocab))]) {
+        for (name, needed) in names.iter().zip([[rank, inputs], [outputs, rank]]) {
             strays.remove(name.as_str());
             if let Some(shape) = tensors.shape(name).filter(|&shape| shape != needed) {
                 faults.push(format!("`{name}` has the shape {shape:?}, but the model needs {needed:?}"));

@@ -212,11 +212,11 @@ fn an_adapter_that_would_not_mean_here_what_it_meant_there_is_refused() {
         changed(|it| it.weights.values_mut().for_each(|it| it.values[0] = f32::NAN)),
         &["NaN", "earlier"],
     );
-    let with_head = changed(|it| {
+    let with_embedding = changed(|it| {
         let (_, factor) = it.weights.pop_first().unwrap();
-        it.weights.insert("base_model.model.lm_head.lora_A.weight".into(), factor);
+        it.weights.insert("base_model.model.model.embed_tokens.lora_embedding_A".into(), factor);
     });
-    refuses(with_head, &["lm_head", "all-linear"]);
+    refuses(with_embedding, &["embed_tokens", "all-linear"]);
     refuses(Desk::new(), &["adapter_config.json", "save_pretrained"]);
 }
 

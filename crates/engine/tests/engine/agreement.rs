@@ -66,9 +66,9 @@ fn the_same_weights_give_the_same_gradient_however_they_are_stored() {
 
 /// Moves each matrix along the engine's gradient, which shows a wrong scale, and along a random
 /// direction, which shows a missing part.
-fn check_gradient(tiny: Tiny) {
+fn check_gradient(folder: Folder) {
     const STEP: f64 = 1e-7;
-    let (folder, data, mut rng) = (Folder::new(tiny), group(0, 3, 2, 3), Rng::new(0));
+    let (tiny, data, mut rng) = (folder.tiny, group(0, 3, 2, 3), Rng::new(0));
     let total = |reference: &Reference| -> f64 {
         let scores = data.iter().flat_map(|datum| reference.score(datum).into_iter().enumerate());
         scores.map(|(target, (logprob, _))| f64::from(weight(target)) * logprob).sum()
@@ -98,15 +98,20 @@ fn check_gradient(tiny: Tiny) {
 
 #[test]
 fn every_llama3_gradient_matches_finite_differences() {
-    check_gradient(tiny(Family::Llama3));
+    check_gradient(Folder::new(tiny(Family::Llama3)));
 }
 
 #[test]
 fn every_qwen2_gradient_matches_finite_differences() {
-    check_gradient(Tiny { tied: false, ..tiny(Family::Qwen2) });
+    check_gradient(Folder::new(Tiny { tied: false, ..tiny(Family::Qwen2) }));
 }
 
 #[test]
 fn every_qwen3_gradient_matches_finite_differences() {
-    check_gradient(tiny(Family::Qwen3));
+    check_gradient(Folder::new(tiny(Family::Qwen3)));
+}
+
+#[test]
+fn every_gradient_matches_finite_differences_under_a_lora_on_a_tied_head() {
+    check_gradient(Folder::new(Tiny { tied: true, ..tiny(Family::Llama3) }).with_head());
 }

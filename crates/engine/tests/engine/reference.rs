@@ -40,7 +40,9 @@ impl Reference {
         let mut stream = Vec::from_iter(datum.tokens.iter().map(embed));
         (0..Tiny::LAYERS).for_each(|layer| self.layer(layer, &mut stream));
         let score = |&target: &usize| {
-            let logits = multiply(head, &self.norm("model.norm", &stream[target - 1]));
+            let normed = self.norm("model.norm", &stream[target - 1]);
+            let mut logits = multiply(head, &normed);
+            self.adapt("lm_head", &normed, &mut logits);
             let p = softmax(logits.iter().map(|logit| logit / f64::from(datum.temperature)));
             (p[datum.tokens[target] as usize].ln(), p.iter().map(|p| -p * p.ln()).sum())
         };
@@ -85,11 +87,15 @@ impl Reference {
         if let Some(bias) = self.weights.get(&format!("{name}.bias")) {
             add(&mut y, 1.0, bias);
         }
+        self.adapt(name, x, &mut y);
+        y
+    }
+
+    fn adapt(&self, name: &str, x: &[f64], y: &mut [f64]) {
         let factor = |factor| self.weights.get(&format!("base_model.model.{name}.lora_{factor}.weight"));
         if let (Some(a), Some(b)) = (factor("A"), factor("B")) {
-            add(&mut y, self.lora_scale, &multiply(b, &multiply(a, x)));
+            add(y, self.lora_scale, &multiply(b, &multiply(a, x)));
         }
-        y
     }
 
     /// Leaves `x` alone in a model that has no such norm.

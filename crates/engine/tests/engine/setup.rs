@@ -4,7 +4,7 @@ use std::path::Path;
 
 use clotho_core::{Backend, Datum, LossOutput, Rng, TokenId};
 use clotho_engine::{Adapter, BaseModel, Config, Cpu, EngineError, KernelPath, Local, Model};
-use clotho_fixtures::{Family, Tiny, TinyAdapter};
+use clotho_fixtures::{Family, Tensor, Tiny, TinyAdapter};
 use tempfile::TempDir;
 
 pub const VOCAB: usize = 300;
@@ -26,6 +26,17 @@ impl Folder {
         tiny.write(folder.path()).unwrap();
         folder.adapter.write(folder.path(), "tiny").unwrap();
         folder
+    }
+
+    /// With a LoRA on the output head too.
+    pub fn with_head(mut self) -> Self {
+        let (rank, mut rng) = (self.adapter.rank, Rng::new(7));
+        for (factor, shape) in [("A", [rank, Tiny::HIDDEN]), ("B", [VOCAB, rank])] {
+            let tensor = Tensor::random(&shape, 0.0, 0.125, &mut rng);
+            self.adapter.weights.insert(format!("base_model.model.lm_head.lora_{factor}.weight"), tensor);
+        }
+        self.adapter.write(self.path(), "tiny").unwrap();
+        self
     }
 
     pub fn path(&self) -> &Path {

@@ -62,6 +62,24 @@ fn a_loss_is_told_the_index_of_its_datum_and_masked_rows_add_nothing() {
 }
 
 #[test]
+fn a_frozen_half_stays_as_it_was_while_the_other_and_the_head_learn_and_are_saved() {
+    let (folder, dir) = (Folder::default(), tempfile::tempdir().unwrap());
+    let config = folder.config();
+    let mut local =
+        folder.open_with(Some(Adapter::new(&config, 4, 8.0, 0).with_head(&config, 0).training(false, true)));
+    (0..2).for_each(|seed| train(&mut local, seed));
+    local.save_adapter(dir.path()).unwrap();
+    let mut loaded = folder.open_with(Some(Adapter::load(dir.path(), &config, 1).unwrap()));
+    assert_eq!(probe(&mut loaded, Weights::Current), probe(&mut local, Weights::Current));
+    // A has a gradient only once B has left zero.
+    let gradient = gradient(loaded, &group(0, 6, 2, 4));
+    assert!(gradient.keys().any(|name| name.contains("lm_head")));
+    for (name, values) in gradient.iter().filter(|(name, _)| name.contains("lora_A")) {
+        assert_eq!(length(values) == 0.0, name.contains("self_attn"), "{name}");
+    }
+}
+
+#[test]
 fn neither_threads_nor_recomputation_change_a_bit_of_the_gradient() {
     let data = [group(0, 35, 3, 10), group(1, 3, 2, 5)].concat();
     for folder in Family::ALL.map(|family| Folder::new(tiny(family))) {
