@@ -18,8 +18,12 @@ pub trait Backend {
     /// After an error that sum is incomplete: restore a saved state before training on.
     fn forward_backward(&mut self, data: &[Datum], loss: &dyn Loss) -> Result<Vec<Scored>, BackendError>;
 
-    /// Applies the gradient and clears it. Returns its norm before clipping.
-    /// A gradient that is not finite is an error, and leaves the weights as they were.
+    /// Promises that the next [`Backend::forward_backward`] will be followed by this step and by nothing
+    /// else, so that a remote backend can send the two together.
+    fn plan_step(&mut self, _: &Adam) {}
+
+    /// Applies the gradient and clears it. Returns its norm before clipping, or NaN if a server keeps
+    /// that to itself. A gradient that is not finite is an error, and the weights must not be saved.
     fn step(&mut self, adam: &Adam) -> Result<f32, BackendError>;
 
     /// Writes the adapter into an existing folder, in PEFT's format.
@@ -34,6 +38,12 @@ pub trait Backend {
     /// `None` unless it can put a value head on the model.
     fn critic(&mut self) -> Option<&mut dyn Critic> {
         None
+    }
+
+    /// The policy as it is now, to sample from on another thread during the next
+    /// [`Backend::forward_backward`]. `None` if the two would only compete for the same processor.
+    fn snapshot(&mut self) -> Result<Option<Box<dyn Backend + Send>>, BackendError> {
+        Ok(None)
     }
 }
 
@@ -59,6 +69,10 @@ pub enum BackendError {
     Interrupted,
     #[error("{0} became NaN or infinite")]
     NotFinite(&'static str),
+    /// A server may or may not have done what it was asked, so its weights can no longer be trusted.
+    /// Training can go on from a checkpoint, in a backend that is opened anew.
+    #[error("{0}")]
+    Lost(String),
     #[error(transparent)]
     Failed(Box<dyn std::error::Error + Send + Sync>),
 }
@@ -125,11 +139,37 @@ impl Datum {
 pub trait Loss {
     /// The loss of the datum at `index`, given one log-prob for each of its targets.
     fn of(&self, index: usize, logprobs: &[f32]) -> LossOutput;
+
+    /// A remote backend needs two passes for a loss, one to learn the log-probs, unless it has one of these forms.
+    fn form(&self) -> Option<LossForm<'_>> {
+        None
+    }
+}
+
+pub enum LossForm<'a> {
+    /// Its gradient is the same whatever the log-probs are.
+    Linear,
+    /// PPO's, with the ratio clipped to `bounds`. Each datum has the sampler's log-probs, and the
+    /// advantage of each of its tokens.
+    Clipped { bounds: [f32; 2], data: Vec<(&'a [f32], f32)> },
 }
 
 impl<F: Fn(usize, &[f32]) -> LossOutput> Loss for F {
     fn of(&self, index: usize, logprobs: &[f32]) -> LossOutput {
         self(index, logprobs)
+    }
+}
+
+/// Says of a loss that it is [`LossForm::Linear`].
+pub struct Linear<L>(pub L);
+
+impl<L: Loss> Loss for Linear<L> {
+    fn of(&self, index: usize, logprobs: &[f32]) -> LossOutput {
+        self.0.of(index, logprobs)
+    }
+
+    fn form(&self) -> Option<LossForm<'_>> {
+        Some(LossForm::Linear)
     }
 }
 
@@ -145,7 +185,7 @@ pub struct LossOutput {
 pub struct Scored {
     pub loss: f32,
     pub logprobs: Vec<f32>,
-    /// Of the whole distribution at each target, in nats.
+    /// Of the whole distribution at each target, in nats. Empty if the backend does not reveal them.
     pub entropies: Vec<f32>,
     /// Empty unless a [`Critic`] made the pass.
     pub values: Vec<f32>,

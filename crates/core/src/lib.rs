@@ -17,8 +17,8 @@ mod trajectory;
 
 pub use arrival::{Answer, Entry, Exchange, Transcript};
 pub use backend::{
-    Adam, Backend, BackendError, Critic, Datum, Loss, LossOutput, Sample, SampleRequest, SampledToken,
-    Scored, StopReason, TokenId, Weights,
+    Adam, Backend, BackendError, Critic, Datum, Linear, Loss, LossForm, LossOutput, Sample, SampleRequest,
+    SampledToken, Scored, StopReason, TokenId, Weights,
 };
 pub use fault::Fault;
 pub use id::{TrajectoryId, TurnId};

@@ -6,6 +6,7 @@ mod hub;
 #[cfg(any(test, feature = "mock"))]
 pub mod mock;
 mod retry;
+pub mod tinker;
 
 pub use hub::{Download, Hub, HubError, Push, Pushed, Repo, RepoKind};
 pub use retry::Retry;

@@ -98,7 +98,7 @@ fn read_request(stream: &TcpStream) -> io::Result<Request> {
             [""] => return reader.read_exact(&mut request.body).map(|()| request),
             ["content-length:", length] => request.body = vec![0; length.parse().unwrap_or_default()],
             [method, path, "HTTP/1.1"] => (request.method, request.path) = (method.into(), unescape(path)),
-            ["authorization:", "Bearer", token] => request.token = Some(token.into()),
+            ["authorization:", "Bearer", token] | ["x-api-key:", token] => request.token = Some(token.into()),
             ["range:", range] => {
                 request.range_start = range.trim_matches(|c: char| !c.is_ascii_digit()).parse().ok();
             }
