@@ -5,14 +5,14 @@
 //! rewards are all equal is dropped and replaced.
 
 use clotho_chat::{Chat, ChatPolicy};
-use clotho_core::{Backend, Datum, Loss, LossOutput, Rng, Weights};
+use clotho_core::{Backend, Datum, Loss, LossForm, LossOutput, Rng, Weights};
 use clotho_envs::{Attempt, Environment, Item, Limits, roll_out};
 
 use crate::evaluate::check_scored;
 use crate::group::Group;
 use crate::sequences::sequences;
 use crate::train::order;
-use crate::{Ending, Method, Metrics, PolicyLoss, Progress, Taught, TrainError, Truncated};
+use crate::{Ending, LossKind, Method, Metrics, PolicyLoss, Progress, Taught, TrainError, Truncated};
 
 #[derive(Clone, Copy, Debug)]
 pub struct GrpoSettings {
@@ -56,13 +56,8 @@ pub(crate) struct Weighed {
 impl Method for Grpo<'_> {
     /// Sample, score, weigh.
     fn teach(&self, backend: &mut dyn Backend, progress: &mut Progress) -> Result<Taught, TrainError> {
-        let (groups, mut taught) = self.sample(backend, progress)?;
-        let lesson = self.lesson(backend, &groups)?;
-        if !lesson.data.is_empty() {
-            taught.metrics.add_update(&lesson, &backend.forward_backward(&lesson.data, &lesson)?);
-        }
-        progress.stall.observe(&groups, &self.settings);
-        Ok(Taught { data: lesson.data, ..taught })
+        let (groups, taught) = self.sample(backend, progress)?;
+        self.learn(backend, progress, &groups, taught)
     }
 
     fn verdict(&self, progress: &Progress) -> Result<Ending, TrainError> {
@@ -87,6 +82,21 @@ impl Grpo<'_> {
         let failure = failures.map(ToString::to_string).next();
         progress.drawn += groups.len();
         Ok((groups, Taught { data: Vec::new(), metrics, failure }))
+    }
+
+    pub(crate) fn learn(
+        &self,
+        backend: &mut dyn Backend,
+        progress: &mut Progress,
+        groups: &[Group],
+        mut taught: Taught,
+    ) -> Result<Taught, TrainError> {
+        let lesson = self.lesson(backend, groups)?;
+        if !lesson.data.is_empty() {
+            taught.metrics.add_update(&lesson, &backend.forward_backward(&lesson.data, &lesson)?);
+        }
+        progress.stall.observe(groups, &self.settings);
+        Ok(Taught { data: lesson.data, ..taught })
     }
 
     /// Every group that this step samples, dropped ones included. `drawn` items came before them.
@@ -136,10 +146,26 @@ impl Grpo<'_> {
     }
 }
 
+impl Lesson {
+    /// Of each token, in the mean over the step.
+    fn share(&self) -> f32 {
+        (self.weighed.iter().map(|reply| reply.sampled.len()).sum::<usize>() as f32).recip()
+    }
+}
+
 impl Loss for Lesson {
+    /// A server's own PPO loss lacks only our cap on a ratio above 2.
+    fn form(&self) -> Option<LossForm<'_>> {
+        let (PolicyLoss { kind, clip_low, clip_high, .. }, share) = (self.loss, self.share());
+        (kind == LossKind::Clipped && self.reference.is_none()).then(|| LossForm::Clipped {
+            bounds: [1.0 - clip_low, 1.0 + clip_high],
+            data: self.weighed.iter().map(|it| (it.sampled.as_slice(), it.advantage * share)).collect(),
+        })
+    }
+
     fn of(&self, index: usize, logprobs: &[f32]) -> LossOutput {
         let Weighed { advantage, sampled } = &self.weighed[index];
-        let share = (self.weighed.iter().map(|reply| reply.sampled.len()).sum::<usize>() as f32).recip();
+        let share = self.share();
         let mut output = LossOutput::default();
         for (at, &logprob) in logprobs.iter().enumerate() {
             let reference = self.reference.as_ref().map(|reference| reference[index][at]);

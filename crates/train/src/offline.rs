@@ -3,7 +3,7 @@
 //! DPO and KTO may add the likelihood of their good replies (as in Pang et al., 2024). Without it, a
 //! model can win by making both replies unlikely, and then says neither.
 
-use clotho_core::{Backend, Datum, Loss, LossOutput, Scored, TokenId, Weights};
+use clotho_core::{Backend, Datum, Loss, LossForm, LossOutput, Scored, TokenId, Weights};
 
 use crate::metrics::mean;
 use crate::train::order;
@@ -192,6 +192,10 @@ impl Term {
 }
 
 impl Loss for Lesson {
+    fn form(&self) -> Option<LossForm<'_>> {
+        (self.objective == Objective::Sft).then_some(LossForm::Linear)
+    }
+
     fn of(&self, index: usize, logprobs: &[f32]) -> LossOutput {
         let term = &self.terms[index];
         let (value, slope) = self.objective.of_lead(self.lead(term, logprobs));

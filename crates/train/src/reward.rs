@@ -10,7 +10,7 @@
 
 use std::collections::BTreeMap;
 
-use clotho_core::{Backend, BackendError, Datum, LossOutput, Rng, TokenId, Weights};
+use clotho_core::{Backend, BackendError, Datum, Linear, LossOutput, Rng, TokenId, Weights};
 
 use crate::evaluate::wilson;
 use crate::metrics::mean;
@@ -105,7 +105,7 @@ impl Method for RewardFit<'_> {
             gradient.push([1.0, -1.0][index % 2] * slopes[index / 2]);
             LossOutput { value, gradient }
         };
-        let scored = backend.forward_backward(&data, &linearised)?;
+        let scored = backend.forward_backward(&data, &Linear(linearised))?;
 
         progress.drawn += batch.len();
         let given = || contests.all.iter().filter(|contest| contest.kind != Kind::Decoy);

@@ -145,6 +145,7 @@ impl Loop<'_> {
         let (step, started) = (self.progress.step + 1, Instant::now());
         self.attempting = step;
         let mut progress = Progress { step, ..self.progress.clone() };
+        self.backend.plan_step(&self.schedule.adam);
         let Taught { data, mut metrics, failure } = self.method.teach(self.backend, &mut progress)?;
         if let Some(failure) = failure {
             self.journal.unscored(&failure);
