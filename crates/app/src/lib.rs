@@ -36,6 +36,7 @@ mod services;
 pub mod serving;
 mod settings;
 mod task;
+mod tinker;
 mod training;
 
 use std::collections::HashMap;

@@ -4,11 +4,10 @@ use std::num::NonZero;
 
 use clotho_chat::{Chat, ChatPolicy};
 use clotho_core::Policy;
-use clotho_engine::Local;
 use clotho_envs::{Environment, Limits, Purpose};
 use clotho_remote::endpoint::Endpoint;
 
-use crate::models::Work;
+use crate::models::{Opened, Work};
 use crate::settings::Settings;
 use crate::task::{Items, Task};
 use crate::{App, Remote, Result};
@@ -31,7 +30,7 @@ pub(crate) struct Player {
 }
 
 enum Model {
-    Local(Box<(Chat, Local)>),
+    Local(Box<(Chat, Opened)>),
     Remote(Endpoint),
 }
 
@@ -59,7 +58,7 @@ impl App {
 impl Player {
     pub fn parts(&mut self) -> (Box<dyn Policy + '_>, &Task, Limits) {
         let policy: Box<dyn Policy> = match &mut self.model {
-            Model::Local(local) => Box::new(ChatPolicy::new(&local.0, &mut local.1)),
+            Model::Local(local) => Box::new(ChatPolicy::new(&local.0, local.1.as_mut())),
             Model::Remote(endpoint) => Box::new(endpoint.clone()),
         };
         (policy, &self.task, self.limits)

@@ -5,13 +5,12 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use clotho_chat::Conversation;
 use clotho_core::{Interrupt, Role, StopReason, TokenId, Tools};
-use clotho_engine::Local;
 use clotho_envs::{Episode, RewardError, RewardModel};
 use clotho_train::{Objective, Verdicts};
 use serde::{Deserialize, Serialize};
 
 use crate::adapters::Origin;
-use crate::models::{Located, Work};
+use crate::models::{Located, Opened, Work};
 use crate::settings::Settings;
 use crate::task::check_tokens;
 use crate::{App, AppError, Lineage, Result};
@@ -32,7 +31,7 @@ pub struct Teacher {
 struct Scorer {
     model: Located,
     verdicts: Verdicts,
-    backend: Mutex<Local>,
+    backend: Mutex<Opened>,
 }
 
 impl App {
@@ -40,9 +39,9 @@ impl App {
         self.reward_origin(name)?;
         let model = self.locate_any(name)?;
         let longest = model.config.context.min(settings.max_length.unwrap_or(PLANNED_LENGTH));
-        let backend = self.open_backend(&model, settings, Work { longest, sequences: 1, trains: false })?;
+        let work = Work { longest, sequences: 1, trains: false };
         // It finishes its batch, since an interruption would pass for a reward that failed.
-        let backend = Mutex::new(backend.with_interrupt(Interrupt::default()));
+        let backend = Mutex::new(self.open_backend_until(&model, settings, work, Interrupt::default())?);
         Ok(Arc::new(Scorer { verdicts: verdicts(&model)?, model, backend }))
     }
 
@@ -122,7 +121,7 @@ impl RewardModel for Scorer {
         let encoded = Vec::from_iter(episodes.iter().map(|episode| self.encode(episode)));
         let sound = Vec::from_iter(encoded.iter().flatten().map(Vec::as_slice));
         let mut backend = self.backend.lock().unwrap_or_else(PoisonError::into_inner);
-        let (chances, mut scored) = (self.verdicts.chances(&mut *backend, &sound), 0);
+        let (chances, mut scored) = (self.verdicts.chances(backend.as_mut(), &sound), 0);
         let mut next = || {
             scored += 1;
             chances.as_ref().map(|chances| chances[scored - 1]).map_err(ToString::to_string)

@@ -2,12 +2,12 @@
 //! then on, every way of ending is written into it.
 
 use clotho_core::{Backend, BackendError, Datum, Weights};
-use clotho_engine::{AdapterConfig, Local};
+use clotho_engine::AdapterConfig;
 use clotho_train::{Ending, Journal, Metrics, Objective, Progress, TrainError};
 use serde::Serialize;
 
 use crate::course::{Course, Plan};
-use crate::models::Located;
+use crate::models::{Located, Opened};
 use crate::runs::{Record, Run};
 use crate::settings::Settings;
 use crate::{App, AppError, Event, Example, Overrides, Result, RunDetail, Status};
@@ -31,7 +31,7 @@ pub(crate) struct Setup {
     pub model: Located,
     pub course: Course,
     pub signature: Vec<f32>,
-    backend: Local,
+    pub backend: Opened,
 }
 
 impl App {
@@ -85,6 +85,9 @@ impl App {
         }
         let record = &run.record;
         let settings = record.settings.clone().with(overrides.flags.clone(), None)?;
+        if settings.backend != record.settings.backend {
+            return Err(AppError::Input("a run goes on where its checkpoint is; drop --backend".into()));
+        }
         let mut setup = self.set_up(record.plan(), &settings, || {
             self.locate_any_exactly(&record.base(), record.parent.as_deref())
         })?;
@@ -128,7 +131,7 @@ impl App {
     ) -> Result<Setup> {
         let (course, model) = self.course(plan, settings, locate)?;
         let mut backend = self.open_backend(&model, settings, course.work(settings))?;
-        let signature = signature(&mut backend, &model, &settings.model)?;
+        let signature = signature(backend.as_mut(), &model, &settings.model)?;
         Ok(Setup { model, course, signature, backend })
     }
 
@@ -161,7 +164,7 @@ impl App {
 
     fn carry_out(&self, mut run: Run, mut setup: Setup) -> Result<Trained> {
         run.update(|record| (record.status, record.error) = (Status::Running, None))?;
-        let outcome = self.train_and_score(&mut run, &mut setup);
+        let outcome = self.reloading(&mut run, &mut setup, |run, setup| self.train_and_score(run, setup));
         let (status, error) = match &outcome {
             Ok(_) => (Status::Completed, None),
             Err(AppError::Train(TrainError::Backend(BackendError::Interrupted))) => {
@@ -185,7 +188,8 @@ impl App {
         Setup { model, course, backend, .. }: &mut Setup,
     ) -> Result<[Vec<Example>; 2]> {
         let settings = run.record.settings.clone();
-        let score = |backend: &mut Local| self.score_course(backend, &model.chat, course, &settings);
+        let backend: &mut dyn Backend = backend.as_mut();
+        let score = |backend: &mut dyn Backend| self.score_course(backend, &model.chat, course, &settings);
         let (progress, history) = run.rewind()?;
         let mut examples = [Vec::new(), Vec::new()];
         if run.record.before.is_none()
@@ -272,7 +276,8 @@ impl Journal for Reporting<'_> {
     fn record(&mut self, metrics: &Metrics) -> Result<(), TrainError> {
         self.run.append(metrics).map_err(|error| TrainError::Journal(error.into()))?;
         self.app.tell(Event::Stepped(metrics));
-        if let Some(kl) = metrics.sampler_kl.filter(|&kl| kl > SAMPLER_KL_WARNING && !self.warned) {
+        let should_agree = !self.warned && self.run.record.settings.max_staleness == 0;
+        if let Some(kl) = metrics.sampler_kl.filter(|&kl| kl > SAMPLER_KL_WARNING && should_agree) {
             self.warned = true;
             self.app
                 .warn(format!("the sampler and the trainer disagree (KL {kl:.3}), so updates are biased"));

@@ -259,6 +259,10 @@ struct Training {
     /// The adapter is scaled by alpha / rank [default: 32]
     #[arg(long, value_name = "X", value_parser = finite)]
     alpha: Option<f64>,
+    /// Adapt the output head too; such an adapter exports as peft only
+    #[arg(long)]
+    #[serde(skip_serializing_if = "Not::not")]
+    train_unembed: bool,
     /// AdamW's decay [default: 0]
     #[arg(long, value_name = "X", value_parser = finite)]
     weight_decay: Option<f64>,
@@ -294,6 +298,9 @@ struct Method {
     /// Times that a step may sample again to replace groups with equal rewards [default: 10]
     #[arg(long, value_name = "N")]
     refill_rounds: Option<usize>,
+    /// At 1, a Tinker server samples the next step while it trains on this one [default: 0]
+    #[arg(long, value_name = "N")]
+    max_staleness: Option<usize>,
     /// Train on groups with equal rewards too
     #[arg(long)]
     #[serde(skip_serializing_if = "Not::not")]

@@ -9,6 +9,7 @@ pub mod page;
 mod proxy;
 mod server;
 mod settings;
+mod tinker;
 mod upstream;
 
 pub use health::Status;

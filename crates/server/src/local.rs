@@ -11,7 +11,7 @@ use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use bytes::Bytes;
-use clotho_app::serving::{Models, Piece, Refusal, Ticket, Update};
+use clotho_app::serving::{Models, Piece, Refusal, Ticket, Update, tinker};
 use clotho_app::{App, AppError};
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
@@ -31,6 +31,10 @@ impl Local {
     /// Loads `model`, if there is one, before it returns.
     pub fn open(app: &Arc<App>, options: &clotho_app::serving::Options) -> Result<Self, AppError> {
         Ok(Self(Arc::new(Models::open(app, options)?)))
+    }
+
+    pub(crate) fn tinker(&self) -> Option<Arc<tinker::Service>> {
+        tinker::Service::open(&self.0)
     }
 
     /// Whether a request that names this model is ours, and not the upstream's.
@@ -118,7 +122,7 @@ fn failed(cause: String) -> ApiError {
     ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, format!("the local model failed: {cause}"))
 }
 
-fn refused(refusal: Refusal) -> ApiError {
+pub(crate) fn refused(refusal: Refusal) -> ApiError {
     let (status, code) = match refusal {
         Refusal::NoModel(_) => (StatusCode::NOT_FOUND, "model_not_found"),
         Refusal::TooLong { .. } => (StatusCode::BAD_REQUEST, "context_length_exceeded"),

@@ -14,6 +14,7 @@ pub struct Settings {
     pub upstream: Option<String>,
     pub token: Option<String>,
     pub model: Option<String>,
+    pub backend: serving::BackendKind,
     pub threads: Option<NonZero<usize>>,
     pub kernels: Option<String>,
     pub max_memory: Option<f64>,
@@ -28,6 +29,7 @@ impl Default for Settings {
             upstream: None,
             token: None,
             model: None,
+            backend: serving::BackendKind::Local,
             threads: None,
             kernels: None,
             max_memory: None,
@@ -56,6 +58,7 @@ impl Settings {
         }
         Ok(serving::Options {
             model: self.model.clone(),
+            backend: self.backend,
             threads: self.threads,
             kernels: self.kernels.clone(),
             max_memory: self.max_memory,

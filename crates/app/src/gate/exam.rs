@@ -213,7 +213,7 @@ impl App {
         let longest = task.longest.min(model.config.context);
         let mut backend =
             self.open_backend(model, settings, Work { longest, sequences: prompts, trains: false })?;
-        let policy = &mut ChatPolicy::new(&model.chat, &mut backend);
+        let policy = &mut ChatPolicy::new(&model.chat, backend.as_mut());
         let (score, rollouts) = self.roll_held_out(policy, task, settings.limits(0.0, longest), settings)?;
         self.warn_if_cut_off(&score, settings);
         Ok(rollouts)

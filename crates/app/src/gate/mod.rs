@@ -132,7 +132,8 @@ impl App {
 
     fn contender(&self, live: Live) -> Result<Contender> {
         let (digest, model) = (self.digest(&live)?, self.locate(live.model())?);
-        model.adapter.iter().try_for_each(|(dir, _)| model.sound_adapter(dir).map(drop))?;
+        let mut readable = model.adapter.iter().filter(|_| model.unsupported.is_none());
+        readable.try_for_each(|(dir, _)| model.sound_adapter(dir).map(drop))?;
         Ok(Contender { live, model, digest })
     }
 

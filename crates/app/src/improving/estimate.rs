@@ -62,7 +62,7 @@ impl App {
         self.tell(Event::Counting { label: "Timing", done: 0, total: Some(1) });
         let probe = probe(&examples[..examples.len().min(offline.batch_size)]);
         let started = Instant::now();
-        Offline { examples: &probe, settings: offline }.teach(&mut backend, &mut Progress::default())?;
+        Offline { examples: &probe, settings: offline }.teach(backend.as_mut(), &mut Progress::default())?;
         let probe_s = started.elapsed().as_secs_f64();
         backend.step(&Adam::new(settings.lr as f32))?;
         let update_s = started.elapsed().as_secs_f64() - probe_s;

@@ -82,6 +82,6 @@ impl App {
                 .prompt(prompt)
                 .map_or(true, |tokens| tokens.len().saturating_add(max_tokens) <= longest)
         };
-        review(&mut ChatPolicy::new(&model.chat, &mut backend), &fits)
+        review(&mut ChatPolicy::new(&model.chat, backend.as_mut()), &fits)
     }
 }

@@ -4,18 +4,17 @@ use std::num::NonZero;
 
 use clotho_chat::{Chat, ChatPolicy};
 use clotho_core::{Policy, PolicyError, Reply, ReplyRequest};
-use clotho_engine::Local;
 use clotho_envs::JudgeChoice;
 
 use super::{LONGEST_LOCAL, OWN_TAG};
-use crate::models::Work;
+use crate::models::{Opened, Work};
 use crate::settings::Settings;
 use crate::{App, Overrides, Remote, Result};
 
 /// A local model that owns its weights.
 struct Resident {
     chat: Chat,
-    backend: Local,
+    backend: Opened,
     longest: usize,
 }
 
@@ -67,6 +66,6 @@ impl Policy for Resident {
     fn reply(&mut self, requests: &[ReplyRequest<'_>]) -> Result<Vec<Reply>, PolicyError> {
         let bounded =
             requests.iter().map(|it| ReplyRequest { max_length: it.max_length.min(self.longest), ..*it });
-        ChatPolicy::new(&self.chat, &mut self.backend).reply(&Vec::from_iter(bounded))
+        ChatPolicy::new(&self.chat, self.backend.as_mut()).reply(&Vec::from_iter(bounded))
     }
 }
