@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use clotho_core::Backend;
 use clotho_engine::AdapterConfig;
 use clotho_envs::PromptKey;
+use clotho_remote::tinker::Stub;
 use clotho_train::Score;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -35,6 +36,9 @@ pub struct AdapterInfo {
     pub rank: usize,
     pub alpha: f32,
     pub live: bool,
+    /// Where it is on the Tinker server that trained it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tinker_path: Option<String>,
     /// Absent for a PEFT folder that was copied in.
     #[serde(flatten)]
     pub origin: Option<Origin>,
@@ -53,6 +57,24 @@ pub struct Origin {
     pub config: Settings,
     #[serde(default)]
     pub learned_from: Lineage,
+}
+
+impl AdapterInfo {
+    pub(crate) fn read(name: &str, path: PathBuf) -> Result<Self> {
+        let origin = Origin::read(&path)?;
+        let AdapterConfig { base, rank, alpha } = AdapterConfig::load(&path)?;
+        Ok(Self {
+            name: name.into(),
+            base_model: base.name,
+            base_revision: base.revision,
+            rank,
+            alpha,
+            live: false,
+            tinker_path: Stub::read(&path)?.map(|stub| stub.path),
+            path,
+            origin,
+        })
+    }
 }
 
 impl Origin {
@@ -89,19 +111,8 @@ impl App {
     }
 
     pub fn adapter(&self, name: &str) -> Result<AdapterInfo> {
-        let path = self.adapter_folder(name)?;
-        let origin = Origin::read(&path)?;
-        let AdapterConfig { base, rank, alpha } = AdapterConfig::load(&path)?;
-        Ok(AdapterInfo {
-            name: name.into(),
-            path,
-            base_model: base.name,
-            base_revision: base.revision,
-            rank,
-            alpha,
-            live: self.live().is_ok_and(|live| live.adapter.as_deref() == Some(name)),
-            origin,
-        })
+        let info = AdapterInfo::read(name, self.adapter_folder(name)?)?;
+        Ok(AdapterInfo { live: self.live().is_ok_and(|live| live.adapter.as_deref() == Some(name)), ..info })
     }
 
     /// Saves a run's result, and returns its name. An existing adapter is never replaced.

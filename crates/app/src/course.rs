@@ -3,13 +3,14 @@
 use clotho_chat::Chat;
 use clotho_core::{Backend, TurnId};
 use clotho_envs::{Environment, PromptKey, Purpose, RewardName, fingerprint};
-use clotho_train::{Grpo, Method, Objective, Offline, Ppo, RewardFit, Score};
+use clotho_train::{Grpo, Method, Objective, Offline, Overlapped, Ppo, RewardFit, Score};
 use jiff::Timestamp;
 
 use crate::corpus::{Corpus, Lineage, Ranking, task_key};
 use crate::models::{Located, Work};
 use crate::settings::Settings;
 use crate::task::{Items, Task};
+use crate::tinker::check_run;
 use crate::{App, AppError, Event, Example, Result};
 
 /// A course before its data has been read.
@@ -52,6 +53,7 @@ impl App {
         settings: &Settings,
         locate: impl FnOnce() -> Result<Located>,
     ) -> Result<(Course, Located)> {
+        let locate = || locate().and_then(|model| check_run(plan, settings, &model).map(|()| model));
         let (mut evaluate, teacher) =
             (!settings.no_eval, settings.reward.as_ref().and_then(RewardName::model));
         let (items, mut lineage, until) = match plan {
@@ -180,7 +182,11 @@ impl Course {
     pub fn method<'a>(&'a self, chat: &'a Chat, settings: &Settings) -> Box<dyn Method + 'a> {
         match self {
             Self::Online(Practice { task, is_ppo: false, .. }) => {
-                Box::new(Grpo { env: task, chat, settings: settings.grpo(task.longest) })
+                let grpo = Grpo { env: task, chat, settings: settings.grpo(task.longest) };
+                match settings.max_staleness {
+                    0 => Box::new(grpo),
+                    _ => Box::new(Overlapped::new(grpo, settings.steps)),
+                }
             }
             Self::Online(Practice { task, .. }) => {
                 let (sampling, settings) = settings.ppo(task.longest);

@@ -7,8 +7,10 @@ use std::num::NonZero;
 use std::path::{Path, PathBuf};
 
 use clotho_chat::Chat;
+use clotho_core::{Backend, Interrupt};
 use clotho_engine::{
-    Adapter, AdapterConfig, BaseModel, Budget, Config, Cpu, Job, KernelPath, Local, Model, weight_files,
+    Adapter, AdapterConfig, BaseModel, Budget, Config, Cpu, EngineError, Job, KernelPath, Local, Model,
+    weight_files,
 };
 use clotho_remote::{Repo, RepoKind};
 
@@ -22,6 +24,9 @@ use crate::{App, AppError, Event, Result};
 /// The tokenizer, the items and the program itself.
 pub(crate) const OVERHEAD: u64 = 100 << 20;
 
+/// On this machine, or on a Tinker server.
+pub(crate) type Opened = Box<dyn Backend + Send>;
+
 /// A model that has been found and understood, but not yet loaded.
 pub(crate) struct Located {
     pub base: BaseModel,
@@ -29,6 +34,8 @@ pub(crate) struct Located {
     pub adapter: Option<(PathBuf, AdapterConfig)>,
     pub config: Config,
     pub chat: Chat,
+    /// Why the local engine cannot run it. `config` then has only its vocabulary and its context.
+    pub unsupported: Option<String>,
     folder: Folder,
 }
 
@@ -112,7 +119,25 @@ impl App {
     }
 
     /// For training, a model without an adapter gets a new one.
-    pub(crate) fn open_backend(&self, model: &Located, settings: &Settings, work: Work) -> Result<Local> {
+    pub(crate) fn open_backend(&self, model: &Located, settings: &Settings, work: Work) -> Result<Opened> {
+        self.open_backend_until(model, settings, work, self.interrupt.clone())
+    }
+
+    pub(crate) fn open_backend_until(
+        &self,
+        model: &Located,
+        settings: &Settings,
+        work: Work,
+        interrupt: Interrupt,
+    ) -> Result<Opened> {
+        Ok(match self.runs_on_tinker(model, settings.backend)? {
+            true => Box::new(self.open_tinker(model, settings, interrupt)?),
+            false => Box::new(self.open_local(model, settings, work)?.with_interrupt(interrupt)),
+        })
+    }
+
+    fn open_local(&self, model: &Located, settings: &Settings, work: Work) -> Result<Local> {
+        model.check_runs_here()?;
         let Located { base, config, .. } = model;
         let Work { longest, sequences, trains } = work;
         let fresh_rank = if trains { settings.rank } else { 0 };
@@ -125,11 +150,12 @@ impl App {
             Some((dir, _)) => Some(Adapter::load(dir, config, settings.seed)?),
             None => trains.then(|| Adapter::new(config, rank, settings.alpha as f32, settings.seed)),
         };
+        let adapter = adapter.map(|it| {
+            if trains && settings.train_unembed { it.with_head(config, settings.seed) } else { it }
+        });
         let (kernels, memory) = (cpu.path().to_string(), budget.bytes(config, job) + OVERHEAD);
         self.tell(Event::Opened { model: &base.name, kernels: &kernels, threads: cpu.threads(), memory });
-        Ok(Local::new(cpu, weights, base.clone(), adapter)
-            .with_budget(budget)
-            .with_interrupt(self.interrupt.clone()))
+        Ok(Local::new(cpu, weights, base.clone(), adapter).with_budget(budget))
     }
 }
 
@@ -156,6 +182,11 @@ fn fit(config: &Config, job: Job, settings: &Settings) -> Result<Budget> {
 }
 
 impl Located {
+    pub fn check_runs_here(&self) -> Result<()> {
+        let refuse = |why| Err(AppError::Input(format!("{why}. A Tinker server may have it: see --backend")));
+        self.unsupported.as_ref().map_or(Ok(()), refuse)
+    }
+
     /// Downloads the base model's weights if need be, and reads them.
     pub fn load(&self, kernels: &str, threads: Option<NonZero<usize>>) -> Result<(Cpu, Model)> {
         let path: KernelPath = kernels.parse().map_err(|error| AppError::Input(format!("{error}")))?;
@@ -189,9 +220,16 @@ impl Located {
 
     fn read(folder: Folder, base: BaseModel, adapter: Option<(PathBuf, AdapterConfig)>) -> Result<Self> {
         folder.fetch(&["config.json"])?;
-        let config = Config::load(folder.dir())?;
-        folder.fetch(Chat::FILES)?;
-        Ok(Self { chat: Chat::load(folder.dir())?, base, adapter, config, folder })
+        let chat = || folder.fetch(Chat::FILES).and_then(|()| Ok(Chat::load(folder.dir())?));
+        let (config, chat, unsupported) = match Config::load(folder.dir()) {
+            Err(error @ EngineError::Unsupported { .. }) => {
+                let outline = Config::outline(folder.dir()).and_then(|config| Some((config, chat().ok()?)));
+                let Some((config, chat)) = outline else { return Err(error.into()) };
+                (config, chat, Some(error.to_string()))
+            }
+            config => (config?, chat()?, None),
+        };
+        Ok(Self { chat, base, adapter, config, unsupported, folder })
     }
 }
 

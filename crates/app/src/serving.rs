@@ -1,4 +1,4 @@
-//! Replies from the local engine, as they are sampled.
+//! Replies from the local engine, as they are sampled, or from a Tinker server.
 //!
 //! [`Models`] turns a name into a [`Model`], which makes a prompt of an [`Order`] on the caller's
 //! thread and hands it to the worker that owns the weights. [`Update`]s come back through a callback.
@@ -6,8 +6,10 @@
 mod model;
 mod models;
 mod order;
+mod relay;
 mod reply;
 mod text;
+pub mod tinker;
 mod worker;
 
 use std::num::NonZero;
@@ -19,11 +21,13 @@ pub use order::{Dialogue, Input, Order, Raw, ToolChoice};
 pub use reply::{Piece, Token, TokenOdds, Update};
 
 use crate::AppError;
+pub use crate::settings::BackendKind;
 
 /// The settings of `serve` that concern the local engine.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     pub model: Option<String>,
+    pub backend: BackendKind,
     pub threads: Option<NonZero<usize>>,
     pub kernels: Option<String>,
     /// In GB.

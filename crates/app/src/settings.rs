@@ -53,6 +53,7 @@ pub struct Settings {
     pub max_grad_norm: f64,
     pub rank: usize,
     pub alpha: f64,
+    pub train_unembed: bool,
     pub seed: u64,
     pub loss: LossKind,
     pub clip_low: f64,
@@ -75,15 +76,19 @@ pub struct Settings {
     pub checkpoint_every: usize,
     pub checkpoint_minutes: f64,
     pub backend: BackendKind,
+    /// The most updates between the sampling of a rollout and the training on it.
+    pub max_staleness: usize,
     pub kernels: String,
     pub threads: Option<NonZero<usize>>,
     pub max_memory: Option<f64>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum BackendKind {
+    #[default]
     Local,
+    Tinker,
 }
 
 impl Default for Settings {
@@ -114,6 +119,7 @@ impl Default for Settings {
             max_grad_norm: 1.0,
             rank: 32,
             alpha: 32.0,
+            train_unembed: false,
             seed: 0,
             loss: LossKind::Clipped,
             clip_low: 0.2,
@@ -136,6 +142,7 @@ impl Default for Settings {
             checkpoint_every: 25,
             checkpoint_minutes: 5.0,
             backend: BackendKind::Local,
+            max_staleness: 0,
             kernels: "auto".into(),
             threads: None,
             max_memory: None,

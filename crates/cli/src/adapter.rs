@@ -30,6 +30,7 @@ pub enum AdapterCommand {
             clotho adapter export my-adapter --format gguf --dtype q8_0 --output my-model.gguf"
     )]
     Export {
+        /// An adapter's name, or a tinker:// path to download
         name: String,
         /// peft, merged or ollama (a folder); gguf or gguf-lora (a file)
         #[arg(long)]
@@ -96,6 +97,7 @@ fn adapter(adapter: &AdapterInfo) -> String {
     fields([
         ("adapter", Some(format!("{}{}", adapter.name, if adapter.live { " (live)" } else { "" }))),
         ("path", Some(adapter.path.display().to_string())),
+        ("on tinker", adapter.tinker_path.as_deref().map(printable)),
         ("base model", Some(printable(&adapter.base_model))),
         ("revision", adapter.base_revision.as_deref().map(printable)),
         ("parent", origin.and_then(|it| it.parent.as_ref()).map(|parent| parent.display().to_string())),

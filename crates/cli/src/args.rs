@@ -168,7 +168,7 @@ pub struct Task {
 #[derive(Args, Serialize)]
 #[command(next_help_heading = "Machine")]
 pub struct Machine {
-    /// Where the arithmetic happens [default: local]
+    /// Where the arithmetic happens: local, or tinker, with TINKER_API_KEY or TINKER_BASE_URL [default: local]
     #[arg(long)]
     backend: Option<String>,
     /// The result does not depend on it [default: every core]

@@ -43,6 +43,9 @@ pub struct Serve {
 #[derive(Args, Serialize)]
 #[command(next_help_heading = "Local model")]
 struct Engine {
+    /// Where the arithmetic happens: local or tinker [default: local]
+    #[arg(long)]
+    backend: Option<String>,
     /// The replies do not depend on it [default: every core]
     #[arg(long, value_name = "N")]
     threads: Option<usize>,

@@ -18,7 +18,7 @@ use crate::health::{self, Status};
 use crate::local::Local;
 use crate::proxy::{self, Proxy};
 use crate::upstream::Upstream;
-use crate::{Settings, feedback, page};
+use crate::{Settings, feedback, page, tinker};
 
 /// How long replies under way may go on after Ctrl-C. Those that outlast it are recorded as cancelled.
 const DRAIN: Duration = Duration::from_secs(3);
@@ -88,6 +88,7 @@ impl Server {
             .fallback(proxy::answer)
             .with_state(Arc::clone(&self.proxy))
             .merge(page::routes(Arc::clone(&self.app)))
+            .merge(tinker::routes(self.proxy.local.tinker(), self.guard.token()))
             .method_not_allowed_fallback(wrong_method);
         // The guard stands outside the routes, since it takes the token off the path.
         let guard = middleware::from_fn_with_state(Arc::clone(&self.guard), guard::admit);

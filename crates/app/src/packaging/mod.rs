@@ -11,6 +11,7 @@ use std::str::FromStr;
 use clotho_chat::Chat;
 use clotho_engine::export::{Exporter, Kept, Metadata};
 use clotho_engine::{Adapter, AdapterConfig, Config};
+use clotho_remote::tinker::wire;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
@@ -18,7 +19,7 @@ pub use clotho_engine::export::Dtype;
 
 use crate::files::{parent, publish, publish_file};
 use crate::models::Located;
-use crate::{App, AppError, Event, Result};
+use crate::{AdapterInfo, App, AppError, Event, Result};
 
 const CARD: &str = "README.md";
 const OLLAMA_WEIGHTS: &str = "model.gguf";
@@ -65,18 +66,52 @@ struct Package<'a> {
 
 impl App {
     pub fn export_adapter(&self, request: &Request) -> Result<Packaged> {
+        if !request.adapter.starts_with(wire::Path::SCHEME) {
+            return self.package(self.adapter(&request.adapter)?, request);
+        }
+        let path: wire::Path = request.adapter.parse().map_err(AppError::Input)?;
+        request.dtype().and(request.claim())?;
+        let beside = parent(&request.output);
+        let dir =
+            tempfile::Builder::new().prefix(".download-").tempdir_in(beside).map_err(AppError::io(beside))?;
+        self.download_checkpoint(&path, dir.path())?;
+        self.package(AdapterInfo::read(path.name(), dir.path().into())?, request)
+    }
+
+    fn package(&self, info: AdapterInfo, request: &Request) -> Result<Packaged> {
         let Request { format, ref output, .. } = *request;
-        let info = self.adapter(&request.adapter)?;
         let (dtype, card_path) = (request.dtype()?, request.claim()?);
         let model = self.locate_exactly(&AdapterConfig::load(&info.path)?.base, Some(&info.path))?;
+        let card = &card::write(&info, &model.base, request, dtype);
+        let packaged = |kept| {
+            let [output, card] = [output, &card_path].map(|path| path.display().to_string());
+            Packaged { adapter: info.name.clone(), format, dtype, output, card, kept }
+        };
+        // A Tinker server trains models that the engine cannot check an adapter against.
+        if format == Format::Peft && model.unsupported.is_some() {
+            let copy = |dir: &Path, file| {
+                fs::copy(info.path.join(file), dir.join(file)).map_err(AppError::io(output))
+            };
+            publish(output, |dir| {
+                AdapterConfig::FILES.iter().try_for_each(|file| copy(dir, file).map(drop))?;
+                put(&dir.join(CARD), card)
+            })?;
+            return Ok(packaged(None));
+        }
         let adapter = model.sound_adapter(&info.path)?;
+        if adapter.has_head() && format != Format::Peft {
+            return Err(AppError::Input(format!(
+                "`{}` changes the output head, which only --format peft can hold. For the others, train without \
+                 train_unembed",
+                info.name
+            )));
+        }
         let exporter = Exporter {
             config: &model.config,
             adapter: &adapter,
             interrupt: self.interrupt(),
             progress: &|label, done, total| self.tell(Event::Counting { label, done, total: Some(total) }),
         };
-        let card = &card::write(&info, &model.base, request, dtype);
         let package = Package { name: &info.name, model: &model, exporter, dtype, card };
         let kept = package.publish(format, output).map_err(|error| match self.interrupt().is_raised() {
             true => AppError::Failed("stopped before the export was whole, so nothing was written".into()),
@@ -92,8 +127,7 @@ impl App {
                 kept * 100.0
             ));
         }
-        let [output, card] = [output, &card_path].map(|path| path.display().to_string());
-        Ok(Packaged { adapter: info.name, format, dtype, output, card, kept })
+        Ok(packaged(kept))
     }
 }
 
@@ -212,6 +246,7 @@ impl Package<'_> {
 impl Located {
     /// The adapter in `dir`, if it fits this model and has not diverged.
     pub(crate) fn sound_adapter(&self, dir: &Path) -> Result<Adapter> {
+        self.check_runs_here()?;
         Some(Adapter::load(dir, &self.config, 0)?).filter(Adapter::is_finite).ok_or_else(|| {
             AppError::Input(format!(
                 "{} holds NaN or infinite weights, so its training diverged; use an earlier checkpoint",

@@ -11,21 +11,27 @@ use super::{Order, Refusal, Update};
 use crate::AppError;
 
 /// Any lower temperature is greedy in all but name, and dividing by it could overflow.
-const COLDEST: f32 = 1e-5;
+pub(super) const COLDEST: f32 = 1e-5;
 
 pub struct Model {
     name: String,
     pub(super) worker: Arc<Worker>,
-    /// With its name.
-    adapter: Option<(String, Arc<Adapter>)>,
+    adapter: Option<String>,
+    /// The adapter's, unless a Tinker server holds them.
+    weights: Option<Arc<Adapter>>,
 }
 
 /// An order under way. Dropping this cancels what is left of it.
 pub struct Ticket(Interrupt);
 
 impl Model {
-    pub(super) fn new(name: String, worker: Arc<Worker>, adapter: Option<(String, Adapter)>) -> Self {
-        Self { name, worker, adapter: adapter.map(|(name, weights)| (name, Arc::new(weights))) }
+    pub(super) fn new(
+        name: String,
+        worker: Arc<Worker>,
+        adapter: Option<String>,
+        weights: Option<Adapter>,
+    ) -> Self {
+        Self { name, worker, adapter, weights: weights.map(Arc::new) }
     }
 
     pub fn name(&self) -> &str {
@@ -33,7 +39,7 @@ impl Model {
     }
 
     pub fn adapter(&self) -> Option<&str> {
-        self.adapter.as_ref().map(|(name, _)| name.as_str())
+        self.adapter.as_deref()
     }
 
     /// The most tokens in a prompt and its reply.
@@ -49,6 +55,13 @@ impl Model {
         listener: impl FnMut(Update) + Send + 'static,
     ) -> Result<Ticket, Refusal> {
         let (chat, context) = (&self.worker.chat, self.context());
+        let top = order.logprobs.unwrap_or(0);
+        if top > 0 && self.worker.resident.is_none() {
+            return Err(AppError::Input(
+                "on a Tinker server, only the drawn token has a log-prob; drop `top_logprobs`".into(),
+            )
+            .into());
+        }
         let seed = order.seed.unwrap_or_else(|| TurnId::fresh().0.cast_unsigned());
         let (mut choices, mut usage) = (Vec::new(), Usage::default());
         for prompt in order.input.prompts(chat)? {
@@ -66,9 +79,7 @@ impl Model {
                     stop_tokens: chat.stop_tokens().to_vec(),
                     seed: Rng::at(&[seed, nth as u64]).next_u64(),
                 };
-                let adapter = self.adapter.as_ref().map(|(_, weights)| Arc::clone(weights));
-                let top = order.logprobs.unwrap_or(0);
-                let request = Request { sample, adapter, nucleus: order.nucleus, top };
+                let request = Request { sample, adapter: self.weights.clone(), nucleus: order.nucleus, top };
                 choices.push((request, Reply::new(chat, order, &prompt)));
             }
         }

@@ -22,8 +22,8 @@ const MOST_GUESTS: usize = 4;
 ///
 /// A reply holds on to its own weights, so a model can be replaced or let go while it is answering.
 pub struct Models {
-    app: Arc<App>,
-    options: Options,
+    pub(super) app: Arc<App>,
+    pub(super) options: Options,
     /// With `--model live`, the last that played that role.
     host: Mutex<Option<Arc<Model>>>,
     /// Most recently used last.
@@ -85,7 +85,7 @@ impl Models {
         }
     }
 
-    fn host(&self) -> Option<Arc<Model>> {
+    pub(super) fn host(&self) -> Option<Arc<Model>> {
         lock(&self.host).clone()
     }
 
@@ -168,11 +168,17 @@ impl Models {
     }
 
     fn load(&self, name: String, located: Located) -> Result<Arc<Model>> {
-        let adapter =
+        let adapter = located.adapter.as_ref().map(|_| name.strip_prefix(PREFIX).unwrap_or(&name).to_owned());
+        if self.app.runs_on_tinker(&located, self.options.backend)? {
+            let worker = Worker::on_tinker(&self.app, located, &self.options)?;
+            return Ok(Arc::new(Model::new(name, Arc::new(worker), adapter, None)));
+        }
+        located.check_runs_here()?;
+        let weights =
             located.adapter.as_ref().map(|(dir, _)| Adapter::load(dir, &located.config, 0)).transpose()?;
-        let adapter = adapter.map(|weights| (name.strip_prefix(PREFIX).unwrap_or(&name).to_owned(), weights));
         let (host, mut guests) = (self.host(), lock(&self.guests));
-        let mut kept = host.iter().chain(guests.iter().map(|(_, model)| model));
+        let kept = host.iter().chain(guests.iter().map(|(_, model)| model));
+        let mut kept = kept.filter(|model| model.worker.resident.is_some());
         let shared =
             kept.find(|model| model.worker.base == located.base).map(|model| Arc::clone(&model.worker));
         if shared.is_none() {
@@ -184,10 +190,10 @@ impl Models {
             Some(worker) => worker,
             None => Arc::new(Worker::open(&self.app, located, &self.options)?),
         };
-        Ok(Arc::new(Model::new(name, worker, adapter)))
+        Ok(Arc::new(Model::new(name, worker, adapter, weights)))
     }
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

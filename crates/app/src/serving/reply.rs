@@ -27,6 +27,8 @@ pub struct Piece {
     pub calls: Vec<ToolCall>,
     /// Empty unless log-probs were asked for.
     pub tokens: Vec<TokenOdds>,
+    /// Empty unless the reply is one of tokens. It has the token that ends it too.
+    pub sampled: Vec<SampledToken>,
     pub finish: Option<Finish>,
 }
 
@@ -52,6 +54,7 @@ impl Piece {
         self.content += &next.content;
         self.calls.extend(next.calls);
         self.tokens.extend(next.tokens);
+        self.sampled.extend(next.sampled);
         self.finish = next.finish;
     }
 
@@ -66,6 +69,7 @@ pub(super) struct Reply {
     characters: usize,
     /// With the place of each in the text. They wait for it, or they would give a stop sequence away.
     odds: Option<VecDeque<(Range<usize>, TokenOdds)>>,
+    is_of_tokens: bool,
 }
 
 impl Reply {
@@ -84,7 +88,14 @@ impl Reply {
             text: Text::new(form, &prompt.opening, &order.stop),
             characters: 0,
             odds: order.logprobs.map(|_| VecDeque::new()),
+            is_of_tokens: false,
         }
+    }
+
+    /// For a client that wants ids. The text is followed only to find `stop` in it.
+    pub fn of_tokens(chat: &Chat, prompt: &Prompt, stop: &[String]) -> Self {
+        let (detokenizer, text) = (Detokenizer::after(chat, &prompt.tokens), Text::new(Form::Raw, "", stop));
+        Self { detokenizer, text, characters: 0, odds: None, is_of_tokens: true }
     }
 
     pub fn push(&mut self, chat: &Chat, drawn: &Drawn) -> Result<Piece, ChatError> {
@@ -105,6 +116,7 @@ impl Reply {
             self.text.push(&self.detokenizer.held(chat)?);
         }
         let mut piece = self.text.take(drawn.stop);
+        piece.sampled.extend(self.is_of_tokens.then_some(drawn.token));
         piece.calls.iter_mut().for_each(|call| call.id = format!("call_{:016x}", TurnId::fresh().0));
         if let Some(odds) = &mut self.odds {
             let (settled, ended) = (self.text.settled(), piece.finish.is_some());

@@ -1,13 +1,15 @@
 //! The thread that owns a base model, and ticks its sampler for as long as there are orders.
 
+use std::num::NonZero;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
 
 use clotho_chat::Chat;
 use clotho_core::{Interrupt, Usage};
-use clotho_engine::{BaseModel, Config, Drawn, Generator, Limits, Request};
+use clotho_engine::{BaseModel, Config, Drawn, Failure, Generator, KernelPath, Limits, Model, Request};
 
+use super::relay::Relay;
 use super::reply::Reply;
 use super::{Options, Refusal, Update};
 use crate::machine::GB;
@@ -16,7 +18,7 @@ use crate::settings::Settings;
 use crate::{App, AppError, Event, Result};
 
 /// Replies under way or waiting for a place.
-const MOST_REPLIES: usize = 256;
+pub(super) const MOST_REPLIES: usize = 256;
 /// What keys and values take unless the user says otherwise, or one full context needs more.
 const CACHE_BYTES: u64 = 1 << 30;
 /// A context that memory has cut shorter than this is of no use.
@@ -28,8 +30,39 @@ pub(super) struct Worker {
     /// Its context is the one that is served.
     pub config: Config,
     pub chat: Arc<Chat>,
+    /// Absent if the model is on a Tinker server.
+    pub resident: Option<Resident>,
     orders: Sender<(Job, Vec<(Request, Reply)>)>,
     replies: Arc<AtomicUsize>,
+}
+
+/// The weights, and how they are run, for whatever else would use them.
+#[derive(Clone)]
+pub(super) struct Resident {
+    pub weights: Arc<Model>,
+    pub kernels: KernelPath,
+    pub threads: NonZero<usize>,
+}
+
+/// Where tokens come from. The methods are those of [`Generator`].
+pub(super) trait Source: Send + 'static {
+    fn start(&mut self, id: usize, request: Request) -> Result<()>;
+    fn end(&mut self, id: usize);
+    fn tick(&mut self) -> Result<Vec<Drawn>, Failure>;
+}
+
+impl Source for Generator {
+    fn start(&mut self, id: usize, request: Request) -> Result<()> {
+        Ok(Self::start(self, id, request)?)
+    }
+
+    fn end(&mut self, id: usize) {
+        Self::end(self, id);
+    }
+
+    fn tick(&mut self) -> Result<Vec<Drawn>, Failure> {
+        Self::tick(self)
+    }
 }
 
 pub(super) struct Job {
@@ -44,14 +77,30 @@ impl Worker {
     pub fn open(app: &App, model: Located, options: &Options) -> Result<Self> {
         let (context, limits, memory) = fit(app, &model, options)?;
         let (cpu, weights) = model.load(options.kernels.as_deref().unwrap_or("auto"), options.threads)?;
+        let (kernels, threads) = (cpu.path(), cpu.threads());
+        app.tell(Event::Opened { model: &model.base.name, kernels: &kernels.to_string(), threads, memory });
+        let (weights, threads) = (Arc::new(weights), NonZero::new(threads).unwrap_or(NonZero::<usize>::MIN));
+        let generator = Generator::new(cpu, Arc::clone(&weights), limits);
+        Self::start(model, context, Box::new(generator), Some(Resident { weights, kernels, threads }))
+    }
+
+    pub fn on_tinker(app: &App, model: Located, options: &Options) -> Result<Self> {
+        let context = options.max_length.unwrap_or(usize::MAX).min(model.config.context);
+        let relay = Relay::new(app.open_tinker(&model, &Settings::default(), Interrupt::default())?)?;
+        Self::start(model, context, Box::new(relay), None)
+    }
+
+    fn start(
+        model: Located,
+        context: usize,
+        generator: Box<dyn Source>,
+        resident: Option<Resident>,
+    ) -> Result<Self> {
         let Located { base, mut config, chat, .. } = model;
         config.context = context;
-        let kernels = cpu.path().to_string();
-        app.tell(Event::Opened { model: &base.name, kernels: &kernels, threads: cpu.threads(), memory });
-
         let (chat, replies, (orders, inbox)) = (Arc::new(chat), Arc::default(), mpsc::channel());
         let desk = Desk {
-            generator: Generator::new(cpu, weights, limits),
+            generator,
             chat: Arc::clone(&chat),
             replies: Arc::clone(&replies),
             open: Vec::new(),
@@ -59,7 +108,7 @@ impl Worker {
         };
         let thread = std::thread::Builder::new().name("model".into()).spawn(move || desk.work(&inbox));
         thread.map_err(|error| AppError::Failed(format!("cannot start the model's thread: {error}")))?;
-        Ok(Self { base, config, chat, orders, replies })
+        Ok(Self { base, config, chat, resident, orders, replies })
     }
 
     pub fn queue(&self, job: Job, choices: Vec<(Request, Reply)>) -> Result<(), Refusal> {
@@ -101,7 +150,7 @@ fn fit(
 
 /// The thread's own side.
 struct Desk {
-    generator: Generator,
+    generator: Box<dyn Source>,
     chat: Arc<Chat>,
     replies: Arc<AtomicUsize>,
     /// In order of their ids.

@@ -32,6 +32,7 @@ mod rlhf;
 #[cfg(target_os = "linux")]
 mod sandbox;
 mod secrets;
+mod tinker;
 #[cfg(target_os = "linux")]
 mod tools;
 mod training;
