@@ -4,7 +4,7 @@
 use std::fmt;
 use std::time::Instant;
 
-use clotho_core::{Adam, Backend, Datum, Rng};
+use clotho_core::{Adam, Datum, Rng};
 use clotho_engine::Config;
 use clotho_train::{Example, Method, Offline, Progress};
 use serde::Serialize;

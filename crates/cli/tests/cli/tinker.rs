@@ -46,7 +46,8 @@ impl Cluster {
     /// Written anew, so that only the weights can differ.
     fn exported(&self, adapter: &str) -> Vec<u8> {
         let output = TempDir::new().unwrap();
-        self.run(&format!("adapter export {adapter} --format peft --output {}", output.path().display())).ok();
+        self.run(&format!("adapter export {adapter} --format peft --output {}", output.path().display()))
+            .ok();
         fs::read(output.path().join("adapter_model.safetensors")).unwrap()
     }
 }
@@ -73,7 +74,10 @@ fn every_method_has_the_losses_and_the_weights_of_the_local_backend() {
         }
         assert_eq!((&there["before"], &there["after"]), (&here["before"], &here["after"]), "{line}");
         if !line.contains("reward --data") {
-            assert!(cluster.exported(&format!("there{nth}")) == cluster.exported(&format!("here{nth}")), "{line}");
+            assert!(
+                cluster.exported(&format!("there{nth}")) == cluster.exported(&format!("here{nth}")),
+                "{line}"
+            );
         }
     }
     cluster.run("adapter export there3 --format gguf --output x.gguf").fails(2, &["output head", "peft"]);
@@ -103,13 +107,19 @@ fn a_model_that_cannot_run_here_is_trained_scored_promoted_served_and_exported()
     cluster.run(EVAL).fails(2, &["not supported", "--backend"]);
 
     cluster.remotely(&format!("{SFT} --epochs 2 --name far")).ok();
-    let [base, tuned] = ["model", "far"].map(|model| cluster.remotely(&format!("{EVAL} --model {model}")).ok());
+    let [base, tuned] =
+        ["model", "far"].map(|model| cluster.remotely(&format!("{EVAL} --model {model}")).ok());
     assert!(base["success"].as_f64() < Some(0.3) && tuned["success"] == 1.0, "{base} {tuned}");
-    desk.write_rows("test.jsonl", prompts().take(40).map(|it| json!({ "prompt": it + " one", "answer": "yes" })));
+    desk.write_rows(
+        "test.jsonl",
+        prompts().take(40).map(|it| json!({ "prompt": it + " one", "answer": "yes" })),
+    );
     cluster.remotely("adapter promote far --env yes.jsonl --reward exact --eval-data test.jsonl").ok();
     assert_eq!(desk.live(), "far");
 
-    let relay = Served::spawn(&mut cluster.command(&cluster.served.url, "serve --port 0 --model live --backend tinker"));
+    let relay = Served::spawn(
+        &mut cluster.command(&cluster.served.url, "serve --port 0 --model live --backend tinker"),
+    );
     let messages = json!([{ "role": "user", "content": prompts().next() }]);
     let mut body = json!({ "model": "any", "messages": messages, "temperature": 0, "max_tokens": 6 });
     let choice = relay.post("/v1/chat/completions", body.clone()).ok()["choices"][0].take();
@@ -140,7 +150,9 @@ fn what_a_server_cannot_do_is_refused_by_name_before_a_run_exists() {
     assert_eq!(cluster.run("run list").ok().as_array().unwrap().len(), 1);
     let here = cluster.remotely(&format!("{EVAL} --model near"));
     assert!(here.stderr.contains("so it runs here") && here.status == 0, "{}", here.stderr);
-    for (path, phrase) in [("tinker://nobody/weights/x", "no model nobody"), ("tinker://x", "not a checkpoint's path")] {
+    for (path, phrase) in
+        [("tinker://nobody/weights/x", "no model nobody"), ("tinker://x", "not a checkpoint's path")]
+    {
         cluster.run(&format!("adapter export {path} --format peft --output out")).fails(2, &[phrase]);
     }
     assert!(!cluster.desk.path("out").exists());

@@ -28,7 +28,8 @@ struct Seen<'a> {
 impl Relay {
     fn start(cluster: &Cluster, answer: impl Fn(Seen<'_>) -> Response + Send + Sync + 'static) -> Self {
         let (url, routes) = (cluster.served.url.clone(), Arc::new(Mutex::new(Vec::new())));
-        let (log, client) = (Arc::clone(&routes), Client::builder().no_proxy().tls_certs_only([]).build().unwrap());
+        let (log, client) =
+            (Arc::clone(&routes), Client::builder().no_proxy().tls_certs_only([]).build().unwrap());
         let server = Server::start(move |request| {
             let route = request.path.rsplit('/').next().unwrap();
             let nth = {
@@ -37,10 +38,12 @@ impl Relay {
                 log.iter().filter(|other| *other == route).count()
             };
             let pass_on = || {
-                let kind = if route == "forward_backward" { "application/x-protobuf" } else { "application/json" };
+                let kind =
+                    if route == "forward_backward" { "application/x-protobuf" } else { "application/json" };
                 let sent = client.request(request.method.parse().unwrap(), format!("{url}{}", request.path));
                 let reply = sent.header("content-type", kind).body(request.body.clone()).send().unwrap();
-                let (status, kind) = (reply.status().as_u16(), reply.headers()["content-type"].to_str().unwrap().to_owned());
+                let (status, kind) =
+                    (reply.status().as_u16(), reply.headers()["content-type"].to_str().unwrap().to_owned());
                 Response::new(status, reply.bytes().unwrap()).header("content-type", kind)
             };
             answer(Seen { route, nth, request: &request, pass_on: &pass_on })
@@ -78,7 +81,10 @@ fn a_step_is_one_pass_and_is_sent_with_the_update_and_the_next_sampler() {
     let relay = Relay::start(&cluster, |seen| (seen.pass_on)());
     relay.run(&cluster, &format!("{GRPO} --steps 3 --no-eval --backend tinker")).ok();
     let routes = relay.routes.lock().unwrap().join(" ").replace(" session_heartbeat", "");
-    assert_eq!(routes.matches("retrieve_future forward_backward optim_step save_weights_for_sampler").count(), 3);
+    assert_eq!(
+        routes.matches("retrieve_future forward_backward optim_step save_weights_for_sampler").count(),
+        3
+    );
     // Besides the steps': the probe twice, the model's signature, and the trial before the checkpoint.
     assert_eq!(relay.count("forward_backward"), 3 + 4);
     assert!(routes.ends_with("unload_model finish"), "{routes}");
@@ -87,7 +93,8 @@ fn a_step_is_one_pass_and_is_sent_with_the_update_and_the_next_sampler() {
 #[test]
 fn a_bad_key_fails_at_once_and_is_not_repeated() {
     let cluster = Cluster::new();
-    let relay = Relay::start(&cluster, |seen| Response::new(401, format!("no such key as {:?}", seen.request.token)));
+    let relay =
+        Relay::start(&cluster, |seen| Response::new(401, format!("no such key as {:?}", seen.request.token)));
     let outcome = Outcome::of(cluster.command(&relay.server.url, RUN).env("TINKER_API_KEY", "tml-mistyped"));
     assert!(!outcome.stderr.contains("mistyped"), "{}", outcome.stderr);
     outcome.fails(2, &["401", "TINKER_API_KEY"]);
@@ -139,7 +146,11 @@ fn where_a_server_would_apply_a_step_twice_the_run_reloads_its_checkpoint() {
         let outcome = relay.run(&cluster, &format!("{RUN} --name {name}"));
         assert!(outcome.stderr.contains(&format!("goes back to step {back_to}")), "{}", outcome.stderr);
         assert!(cluster.result(&outcome.ok()) == straight);
-        assert_eq!(*twice.lock().unwrap(), ["forward_backward"; 2], "only each session's probe is sent twice");
+        assert_eq!(
+            *twice.lock().unwrap(),
+            ["forward_backward"; 2],
+            "only each session's probe is sent twice"
+        );
     }
 }
 
@@ -167,7 +178,9 @@ fn a_run_that_is_killed_or_interrupted_with_a_step_under_way_resumes_to_the_same
         let relay = Relay::start(&cluster, move |seen| {
             let answer = (seen.pass_on)();
             // The second send holds the answer back until the signal has been sent.
-            (0..2).filter(|_| (seen.route, seen.nth) == ("optim_step", 3)).for_each(|_| arrived.send(()).unwrap());
+            (0..2)
+                .filter(|_| (seen.route, seen.nth) == ("optim_step", 3))
+                .for_each(|_| arrived.send(()).unwrap());
             answer
         });
         let mut command = cluster.command(&relay.server.url, &format!("{RUN} --name {name}"));
@@ -186,7 +199,9 @@ fn a_server_may_trade_the_key_for_a_token_pause_and_give_external_weights_only()
     let cluster = Cluster::new();
     let relay = Relay::start(&cluster, |seen| match (seen.route, seen.nth, seen.request.token.as_deref()) {
         ("config", _, Some("tml-key")) => Response::new(200, r#"{"pjwt_auth_enabled": true}"#),
-        ("token", nth, Some("tml-key")) => Response::new(200, json!({ "jwt": format!("jwt{nth}") }).to_string()),
+        ("token", nth, Some("tml-key")) => {
+            Response::new(200, json!({ "jwt": format!("jwt{nth}") }).to_string())
+        }
         ("optim_step", 3, Some("jwt1")) | (_, _, Some("tml-key") | None) => refusal(401),
         ("retrieve_future", 5, _) => Response::new(408, r#"{"queue_state": "paused_capacity"}"#),
         ("archive", ..) => refusal(404),

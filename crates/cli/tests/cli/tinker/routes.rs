@@ -22,17 +22,23 @@ impl<'a> Client<'a> {
     }
 
     fn model(&self, nth: usize) -> String {
-        let body = json!({ "model_seq_id": nth, "base_model": "model", "lora_config": { "rank": 2, "seed": 1 } });
+        let body =
+            json!({ "model_seq_id": nth, "base_model": "model", "lora_config": { "rank": 2, "seed": 1 } });
         self.json(&self.post("create_model", body).ok())["model_id"].as_str().unwrap().into()
     }
 
     fn pass(&self, model: &str, seq_id: u64, pass: &Pass) -> Value {
-        let request = self.served.request(Method::POST, "/api/v1/forward_backward").header("content-type", PROTOBUF);
+        let request =
+            self.served.request(Method::POST, "/api/v1/forward_backward").header("content-type", PROTOBUF);
         Reply::to(request.body(pass.encode(&Turn { model_id: model.into(), seq_id: Some(seq_id) }))).ok()
     }
 
     fn step(&self, model: &str, seq_id: u64) -> Value {
-        self.post("optim_step", json!({ "model_id": model, "seq_id": seq_id, "adam_params": { "learning_rate": 0.01 } })).ok()
+        self.post(
+            "optim_step",
+            json!({ "model_id": model, "seq_id": seq_id, "adam_params": { "learning_rate": 0.01 } }),
+        )
+        .ok()
     }
 
     fn result(&self, future: &Value) -> Vec<u8> {
@@ -103,11 +109,16 @@ fn a_bad_request_fails_with_its_reason_and_holds_up_nothing() {
         (Pass { loss: "gspo".into(), ..good.clone() }, "no loss `gspo`"),
     ]) {
         let failure = client.json(&client.pass(&model, seq_id, &pass));
-        assert!(failure["category"] == "user" && failure["error"].as_str().unwrap().contains(phrase), "{failure}");
+        assert!(
+            failure["category"] == "user" && failure["error"].as_str().unwrap().contains(phrase),
+            "{failure}"
+        );
     }
     assert_eq!(client.json(&client.step(&model, 6))["metrics"]["grad_norm:mean"], 0.0);
     let save = |seq_id, name| {
-        client.json(&client.post("save_weights", json!({ "model_id": model, "seq_id": seq_id, "path": name })).ok())
+        client.json(
+            &client.post("save_weights", json!({ "model_id": model, "seq_id": seq_id, "path": name })).ok(),
+        )
     };
     assert!(save(7, "../up")["error"].is_string() && save(8, "x")["path"].is_string());
     assert!(save(9, "x")["error"].as_str().unwrap().contains("already exists"));
@@ -124,7 +135,8 @@ fn a_bad_request_fails_with_its_reason_and_holds_up_nothing() {
 fn samples_stop_where_they_are_told_to_and_carry_the_prompts_logprobs() {
     let cluster = Cluster::new();
     let client = Client::new(&cluster.served);
-    let sampler = client.post("create_sampling_session", json!({ "sampling_session_seq_id": 0, "base_model": "model" }));
+    let sampler = client
+        .post("create_sampling_session", json!({ "sampling_session_seq_id": 0, "base_model": "model" }));
     let ask = |seq_id: u64, tokens: &[u32], stop: Value| {
         let body = json!({
             "sampling_session_id": sampler.ok()["sampling_session_id"],
