@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sysconfig
+import time
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -33,7 +34,7 @@ def under_peft(model_dir: Path, adapter: Path, tokens: list[int]) -> list[float]
 def test_the_sdk_trains_samples_saves_and_reloads(
     version: str, clotho: Clotho, model_dir: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:
-    script = [sdk(version), ROOT / "checks/tinker_script.py"]
+    script: list[str | Path] = [sdk(version), "-W", "ignore", ROOT / "checks/tinker_script.py"]
     with clotho.serve("--model", MODEL) as served:
         monkeypatch.setenv("TINKER_BASE_URL", served.url)
         arguments = [served.url, MODEL, sysconfig.get_path("purelib")]
@@ -41,7 +42,9 @@ def test_the_sdk_trains_samples_saves_and_reloads(
         seen = json.loads(output.splitlines()[-1])
         clotho.run("adapter", "export", seen["path"], "--format", "peft", "--output", tmp_path / "peft")
     losses = seen["losses"]
-    print(f"\nSDK {version}: loss {losses[0]:.2f} to {losses[-1]:.3f}, {seen['base']!r} to {seen['tuned'][0]!r}")
+    print(
+        f"\nSDK {version}: loss {losses[0]:.2f} to {losses[-1]:.3f}, {seen['base']!r} to {seen['tuned'][0]!r}"
+    )
 
     assert seen["version"] == version
     assert seen["tuned"] == [" purple giraffe."] * 2 and "giraffe" not in seen["base"]
@@ -77,9 +80,18 @@ def test_skyrl_learns_by_sft_and_grpo_with_the_local_backends_gradients(
     pairs = write(tmp_path / "pairs.jsonl", (it | {"chosen": "green", "rejected": "red red"} for it in asks))
     common = ["--rank", "8", "--max-tokens", "4", "--no-eval"]
 
-    def here(model: str, colour: str) -> float:
-        """On the local engine, and so with the adapter as it was downloaded."""
-        flags = ["--reward", "exact", "--max-tokens", "4", "--eval-data", held_out[colour]]
+    def success(model: str, colour: str, backend: str = "local") -> float:
+        """The local engine has the adapter as it was downloaded."""
+        flags = [
+            "--reward",
+            "exact",
+            "--max-tokens",
+            "4",
+            "--eval-data",
+            held_out[colour],
+            "--backend",
+            backend,
+        ]
         return float(clotho.run("eval", blue, "--model", model, *flags)["success"])
 
     def train(*arguments: str | Path, backend: str = "tinker") -> Json:
@@ -88,7 +100,15 @@ def test_skyrl_learns_by_sft_and_grpo_with_the_local_backends_gradients(
     with skyrl(MODEL, tmp_path) as url:
         monkeypatch.setenv("TINKER_BASE_URL", url)
         monkeypatch.setenv("TINKER_API_KEY", "tml-none")
-        train("sft", "--data", mixed, "--name", "sft", "--batch-size", "4", "--steps", "9", "--no-shuffle")
+        sft = ["--data", mixed, "--name", "sft", "--batch-size", "4", "--steps", "9", "--no-shuffle"]
+        with clotho.start(
+            "train", "sft", *sft, *common, "--backend", "tinker", "--checkpoint-every", "4"
+        ) as run:
+            while run.poll() is None and not any(clotho.home.glob("runs/*/checkpoints/4")):
+                time.sleep(0.05)
+            run.kill()
+        assert clotho.run("run", "status")["status"] == "crashed"
+        assert clotho.run("run", "resume")["steps"] == 9
         grpo = train(
             *("grpo", blue, "--reward", "exact", "--model", "sft", "--name", "grpo", "--lr", "2e-4"),
             *("--steps", "4", "--batch-size", "16", "--refill-rounds", "0", "--max-staleness", "1"),
@@ -96,11 +116,12 @@ def test_skyrl_learns_by_sft_and_grpo_with_the_local_backends_gradients(
         # Slopes of both signs, in rows of unlike lengths: any error in the correction changes the norm.
         dpo = ["dpo", "--data", pairs, "--model", "sft", "--batch-size", "2", "--steps", "1"]
         there, local = (train(*dpo, backend=backend)["metrics"][0] for backend in ["tinker", "local"])
+        assert success("grpo", "blue", "tinker") == 1
         path = clotho.run("adapter", "show", "grpo")["tinker_path"]
         clotho.run("adapter", "export", path, "--format", "peft", "--output", tmp_path / "peft")
 
     clotho.run("adapter", "import", tmp_path / "peft", "--name", "exported")
-    scores = {f"{m} {c}": here(m, c) for m, c in [(MODEL, "red"), ("sft", "red"), ("exported", "blue")]}
+    scores = {f"{m} {c}": success(m, c) for m, c in [(MODEL, "red"), ("sft", "red"), ("exported", "blue")]}
     rewards = [step["reward/mean"] for step in grpo["metrics"]]
     print(f"\nHeld out: {scores}. GRPO's rewards: {rewards}")
     assert list(scores.values()) == [0, 1, 1]

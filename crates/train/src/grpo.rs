@@ -159,7 +159,11 @@ impl Loss for Lesson {
         let (PolicyLoss { kind, clip_low, clip_high, .. }, share) = (self.loss, self.share());
         (kind == LossKind::Clipped && self.reference.is_none()).then(|| LossForm::Clipped {
             bounds: [1.0 - clip_low, 1.0 + clip_high],
-            data: self.weighed.iter().map(|it| (it.sampled.as_slice(), it.advantage * share)).collect(),
+            data: self
+                .weighed
+                .iter()
+                .map(|Weighed { advantage, sampled }| (&sampled[..], advantage * share))
+                .collect(),
         })
     }
 

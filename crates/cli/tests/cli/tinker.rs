@@ -87,7 +87,7 @@ fn every_method_has_the_losses_and_the_weights_of_the_local_backend() {
 #[test]
 fn overlapped_sampling_is_one_update_behind_and_learns() {
     let cluster = Cluster::new();
-    let run = cluster.remotely(&format!("{GRPO} --steps 16 --max-staleness 1 --refill-rounds 2")).ok();
+    let run = cluster.remotely(&format!("{GRPO} --steps 16 --max-staleness 1")).ok();
     assert_eq!(series(&run, "rollouts/staleness")[..3], [Some(0.0), Some(1.0), Some(1.0)]);
     let gaps = series(&run, "logprobs/diff_max");
     assert!(gaps[0] == Some(0.0) && gaps[1] > Some(0.0), "{gaps:?}");
@@ -130,6 +130,21 @@ fn a_model_that_cannot_run_here_is_trained_scored_promoted_served_and_exported()
     let path = cluster.run("adapter show far").ok()["tinker_path"].take();
     assert!(cluster.exported(path.as_str().unwrap()) == desk.weights("far"));
     cluster.run("adapter export far --format merged --output merged").fails(2, &["not supported"]);
+}
+
+#[test]
+fn serving_outlasts_a_restart_of_the_server() {
+    let mut cluster = Cluster::new();
+    let url = cluster.served.url.clone();
+    let relay = Served::spawn(&mut cluster.command(&url, "serve --port 0 --model model --backend tinker"));
+    let ask = || {
+        relay.post("/v1/completions", json!({ "model": "any", "prompt": "say", "seed": 1, "max_tokens": 6 }))
+    };
+    let before = ask().ok();
+    cluster.served.kill();
+    cluster.served = Cluster::serve(&cluster.desk, &format!("--port {}", url.rsplit(':').next().unwrap()));
+    ask().fails(500, "restarted");
+    assert_eq!(ask().ok()["choices"], before["choices"]);
 }
 
 #[test]
