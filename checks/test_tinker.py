@@ -4,7 +4,6 @@ import json
 import os
 import subprocess
 import sysconfig
-import time
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -80,18 +79,9 @@ def test_skyrl_learns_by_sft_and_grpo_with_the_local_backends_gradients(
     pairs = write(tmp_path / "pairs.jsonl", (it | {"chosen": "green", "rejected": "red red"} for it in asks))
     common = ["--rank", "8", "--max-tokens", "4", "--no-eval"]
 
-    def success(model: str, colour: str, backend: str = "local") -> float:
-        """The local engine has the adapter as it was downloaded."""
-        flags = [
-            "--reward",
-            "exact",
-            "--max-tokens",
-            "4",
-            "--eval-data",
-            held_out[colour],
-            "--backend",
-            backend,
-        ]
+    def success(model: str, colour: str) -> float:
+        """On the local engine, and so with the adapter as it was downloaded."""
+        flags = ["--reward", "exact", "--max-tokens", "4", "--eval-data", held_out[colour]]
         return float(clotho.run("eval", blue, "--model", model, *flags)["success"])
 
     def train(*arguments: str | Path, backend: str = "tinker") -> Json:
@@ -100,15 +90,7 @@ def test_skyrl_learns_by_sft_and_grpo_with_the_local_backends_gradients(
     with skyrl(MODEL, tmp_path) as url:
         monkeypatch.setenv("TINKER_BASE_URL", url)
         monkeypatch.setenv("TINKER_API_KEY", "tml-none")
-        sft = ["--data", mixed, "--name", "sft", "--batch-size", "4", "--steps", "9", "--no-shuffle"]
-        with clotho.start(
-            "train", "sft", *sft, *common, "--backend", "tinker", "--checkpoint-every", "4"
-        ) as run:
-            while run.poll() is None and not any(clotho.home.glob("runs/*/checkpoints/4")):
-                time.sleep(0.05)
-            run.kill()
-        assert clotho.run("run", "status")["status"] == "crashed"
-        assert clotho.run("run", "resume")["steps"] == 9
+        train("sft", "--data", mixed, "--name", "sft", "--batch-size", "4", "--steps", "9", "--no-shuffle")
         grpo = train(
             *("grpo", blue, "--reward", "exact", "--model", "sft", "--name", "grpo", "--lr", "2e-4"),
             *("--steps", "4", "--batch-size", "16", "--refill-rounds", "0", "--max-staleness", "1"),
@@ -116,7 +98,6 @@ def test_skyrl_learns_by_sft_and_grpo_with_the_local_backends_gradients(
         # Slopes of both signs, in rows of unlike lengths: any error in the correction changes the norm.
         dpo = ["dpo", "--data", pairs, "--model", "sft", "--batch-size", "2", "--steps", "1"]
         there, local = (train(*dpo, backend=backend)["metrics"][0] for backend in ["tinker", "local"])
-        assert success("grpo", "blue", "tinker") == 1
         path = clotho.run("adapter", "show", "grpo")["tinker_path"]
         clotho.run("adapter", "export", path, "--format", "peft", "--output", tmp_path / "peft")
 

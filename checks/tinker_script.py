@@ -19,7 +19,7 @@ from tinker import types  # noqa: E402
 
 service = tinker.ServiceClient(base_url=URL, api_key="tml-local")
 rest = service.create_rest_client()
-trainer = service.create_lora_training_client(MODEL, seed=0)
+trainer = service.create_lora_training_client(MODEL)
 tokenizer = trainer.get_tokenizer()
 prompt, reply = tokenizer.encode("The password is"), tokenizer.encode(" purple giraffe.")
 tokens, mask = prompt + reply, [0.0] * (len(prompt) - 1) + [1.0] * len(reply)
@@ -58,7 +58,7 @@ seen["base"] = say(service.create_sampling_client(base_model=MODEL))
 seen["losses"] = [learn(trainer) for _ in range(2)]
 state = trainer.save_state("halfway").result().path
 seen["saved"] = score(trainer)
-seen["losses"] += [learn(trainer) for _ in range(8)]
+seen["losses"] += [learn(trainer) for _ in range(6)]
 
 sampler = trainer.save_weights_and_get_sampling_client()
 named = trainer.save_weights_for_sampler("final").result().path

@@ -40,7 +40,7 @@ def skyrl(model: str, folder: Path) -> Iterator[str]:
     sizes = {"max_lora_rank": 8, "train_micro_batch_size": 4, "sample_max_num_sequences": 16}
     command: list[str | Path] = [
         *(venv / "bin/uv", "run", "--no-project", "-m", "skyrl.tinker.api", "--base-model", model),
-        *("--backend", "jax", "--backend-config", dumps(sizes | {"max_lora_adapters": 4})),
+        *("--backend", "jax", "--backend-config", dumps(sizes | {"max_lora_adapters": 3})),
         *("--host", "127.0.0.1", "--port", str(port), "--database-url", f"sqlite:///{folder}/skyrl.db"),
         *("--checkpoints-base", folder / "checkpoints"),
     ]
