@@ -38,6 +38,7 @@ mod services;
 pub mod serving;
 mod settings;
 mod task;
+mod tinker;
 mod training;
 mod voice;
 

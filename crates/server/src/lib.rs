@@ -11,6 +11,7 @@ pub mod page;
 mod proxy;
 mod server;
 mod settings;
+mod tinker;
 mod upstream;
 
 pub use door::Door;

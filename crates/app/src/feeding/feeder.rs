@@ -147,6 +147,8 @@ impl Feeder {
 
     /// Registers the run, whose checkpoint covers `step`, and starts whatever it has to.
     pub fn begin(&self, app: &App, run: &Run, model: &Located, step: usize) -> Result<()> {
+        // A run that has gone back to its checkpoint begins anew, and is given the later batches again.
+        drop(self.link.take());
         let (settings, feed) = (&run.record.settings, &self.feed);
         let (url, own) = match &feed.from {
             Provider::Api { origin, url } => (url.as_ref().unwrap_or(origin).clone(), None),
