@@ -12,6 +12,8 @@ use crate::{App, AppError, Result};
 const SECTIONS: [&str; 7] = ["api", "batch", "gate", "improve", "judge", "redact", "serve"];
 
 type Changes = Map<String, Value>;
+/// One source's changes, with its file.
+pub(crate) type Layer = (Changes, Option<PathBuf>);
 
 /// What one command changes.
 #[derive(Clone, Debug, Default)]
@@ -32,13 +34,9 @@ impl App {
         })
     }
 
-    /// Each source's changes to a section or to the top, with its file. A `--config` file was
+    /// Each source's changes to a section or to the top. A `--config` file was
     /// written for this command, so it may leave the section's name out.
-    pub(crate) fn layers(
-        &self,
-        section: Option<&str>,
-        overrides: &Overrides,
-    ) -> Result<Vec<(Changes, Option<PathBuf>)>> {
+    pub(crate) fn layers(&self, section: Option<&str>, overrides: &Overrides) -> Result<Vec<Layer>> {
         let in_home = Some(self.home.config()).filter(|file| file.exists());
         let mut layers = Vec::new();
         for file in in_home.iter().chain(&overrides.config) {

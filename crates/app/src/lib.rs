@@ -29,6 +29,7 @@ mod machine;
 mod models;
 pub mod packaging;
 mod player;
+mod preset;
 pub mod processing;
 pub mod queue;
 mod recorder;
@@ -39,6 +40,7 @@ pub mod serving;
 mod settings;
 mod task;
 mod tinker;
+mod tracking;
 mod training;
 mod voice;
 
@@ -67,6 +69,7 @@ pub use recorder::{Health, Recorder};
 pub use rewarding::Teacher;
 pub use runs::{RunDetail, RunInfo, Status};
 pub use services::Remote;
+pub use tracking::Synced;
 pub use training::Trained;
 use voice::Voice;
 

@@ -5,6 +5,7 @@ use std::num::NonZero;
 use clotho_chat::{Chat, ChatPolicy};
 use clotho_core::Policy;
 use clotho_envs::{Environment, Limits, Purpose};
+use clotho_remote::ServerType;
 use clotho_remote::endpoint::Endpoint;
 
 use crate::models::{Opened, Work};
@@ -32,6 +33,8 @@ pub(crate) struct Player {
 enum Model {
     Local(Box<(Chat, Opened)>),
     Remote(Endpoint),
+    /// The template is applied here, and the server sees token ids.
+    Tokens(Box<Chat>, Endpoint, ServerType),
 }
 
 impl App {
@@ -39,7 +42,16 @@ impl App {
         let Seat { remote, tag, purpose, temperature } = seat;
         if let Some(remote) = remote {
             let concurrency = settings.concurrency.unwrap_or(REMOTE_CONCURRENCY);
-            let model = Model::Remote(self.endpoint(remote, tag, concurrency)?);
+            let endpoint = self.endpoint(remote, tag, concurrency)?;
+            let model = match &remote.tokens {
+                None => Model::Remote(endpoint),
+                Some((server, tokenizer)) => {
+                    if *server == ServerType::Vllm && ![0.0, 1.0].contains(&temperature) {
+                        self.warn("at this temperature, vLLM's log-probs are right only with --logprobs-mode processed_logprobs");
+                    }
+                    Model::Tokens(self.tokenizer(tokenizer)?.into(), endpoint, *server)
+                }
+            };
             self.report_skipped(&items.loaded.skipped, settings.strict)?;
             let limits =
                 Limits { concurrency: concurrency.get(), ..settings.limits(temperature, usize::MAX) };
@@ -60,6 +72,9 @@ impl Player {
         let policy: Box<dyn Policy> = match &mut self.model {
             Model::Local(local) => Box::new(ChatPolicy::new(&local.0, local.1.as_mut())),
             Model::Remote(endpoint) => Box::new(endpoint.clone()),
+            Model::Tokens(chat, endpoint, server) => {
+                Box::new(ChatPolicy::sampling(chat, |requests| endpoint.sample(*server, requests)))
+            }
         };
         (policy, &self.task, self.limits)
     }

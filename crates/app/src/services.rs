@@ -9,7 +9,7 @@ use std::time::Duration;
 use clotho_core::{Interrupt, Policy};
 use clotho_envs::{EnvError, JudgeChoice, Purpose, RewardModel, Services};
 use clotho_remote::endpoint::{self, Endpoint};
-use clotho_remote::{Hub, Retry};
+use clotho_remote::{Hub, Retry, ServerType};
 use serde_json::{Map, Value};
 
 use crate::settings::Settings;
@@ -42,6 +42,8 @@ pub struct Remote {
     pub retry: Option<Retry>,
     /// More fields for each request.
     pub extra: Map<String, Value>,
+    /// For rollouts in token ids: the kind of server, and the name of the model's tokenizer.
+    pub tokens: Option<(ServerType, String)>,
 }
 
 impl<'a> Host<'a> {

@@ -11,8 +11,10 @@ use clotho_train::{GrpoSettings, LossKind, OfflineSettings, PolicyLoss, PpoSetti
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+use crate::config::Layer;
 use crate::corpus::Corpus;
 use crate::home::is_plain_name;
+use crate::preset::Preset;
 use crate::services::Host;
 use crate::{App, AppError, Overrides, Result, config};
 
@@ -27,6 +29,7 @@ const PPO_LR: f64 = 3e-4;
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
     pub model: String,
+    pub preset: Option<Preset>,
     pub name: Option<String>,
     pub reward: Option<RewardName>,
     pub data: Option<PathBuf>,
@@ -37,6 +40,11 @@ pub struct Settings {
     pub concurrency: Option<NonZero<usize>>,
     pub max_unscored: f64,
     pub no_eval: bool,
+    pub eval_every: Option<NonZero<usize>>,
+    pub wandb: bool,
+    pub wandb_project: Option<String>,
+    pub wandb_name: Option<String>,
+    pub wandb_group: Option<String>,
     pub strict: bool,
     pub trim: bool,
     pub steps: usize,
@@ -95,6 +103,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             model: DEFAULT_MODEL.into(),
+            preset: None,
             name: None,
             reward: None,
             data: None,
@@ -104,6 +113,11 @@ impl Default for Settings {
             concurrency: None,
             max_unscored: 0.5,
             no_eval: false,
+            eval_every: None,
+            wandb: false,
+            wandb_project: None,
+            wandb_name: None,
+            wandb_group: None,
             strict: false,
             trim: false,
             steps: 100,
@@ -187,13 +201,27 @@ impl App {
 
     /// `steps` and `epochs` both say how long to train, so the stronger source of either wins.
     fn layered(&self, mut settings: Settings, overrides: &Overrides, check: Check) -> Result<Settings> {
-        for (changes, file) in self.layers(None, overrides)? {
-            if changes.get("steps").is_some_and(|steps| !steps.is_null()) {
+        for (changes, file) in self.training_layers(overrides)? {
+            if changes.contains_key("steps") {
                 settings.epochs = None;
             }
             settings = config::apply(settings, changes, file.as_deref(), check)?;
         }
         Ok(settings)
+    }
+
+    /// A preset is a layer of its own, which yields to what is said beside it.
+    pub(crate) fn training_layers(&self, overrides: &Overrides) -> Result<Vec<Layer>> {
+        let mut layers = Vec::new();
+        for (own, file) in self.layers(None, overrides)? {
+            let preset = own.get("preset").and_then(|name| Preset::deserialize(name).ok());
+            layers.extend(preset.map(|preset| (preset.changes(), file.clone())));
+            let given = own.into_iter().filter(|(_, value)| !value.is_null());
+            let given =
+                given.map(|(key, value)| (key.replace('-', "_").replace("use_wandb", "wandb"), value));
+            layers.push((given.collect(), file));
+        }
+        Ok(layers)
     }
 }
 
@@ -248,6 +276,12 @@ impl Settings {
                 self.name.as_deref().is_some_and(|name| is_plain_name(name) && name != "live"),
                 "a name has letters, digits, `.`, `_` and `-`, starts with a letter or a \
                  digit, and is not `live`",
+            ),
+            "wandb_project" => (
+                self.wandb_project.as_ref().is_some_and(|name| {
+                    (1..=128).contains(&name.chars().count()) && !name.contains(|c| "/\\#?%:".contains(c))
+                }),
+                "W&B takes up to 128 characters, and none of / \\ # ? % :",
             ),
             "kernels" => {
                 return self

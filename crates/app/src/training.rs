@@ -4,7 +4,7 @@
 use clotho_core::{Backend, BackendError, Datum, Weights};
 use clotho_engine::AdapterConfig;
 use clotho_envs::catalogue;
-use clotho_train::{Ending, Journal, Metrics, Objective, Progress, TrainError};
+use clotho_train::{Ending, Journal, Metrics, Objective, Progress, Score, TrainError};
 use serde::Serialize;
 
 use crate::course::{Course, Plan};
@@ -12,6 +12,7 @@ use crate::feeding::Supply;
 use crate::models::{Located, Opened};
 use crate::runs::{Record, Run};
 use crate::settings::Settings;
+use crate::tracking::Tracker;
 use crate::{App, AppError, Event, Example, Overrides, Result, RunDetail, Status};
 
 /// How far kernel paths may differ, in nats, on the log-probs of a model's signature.
@@ -178,7 +179,10 @@ impl App {
 
     fn carry_out(&self, mut run: Run, mut setup: Setup) -> Result<Trained> {
         run.update(|record| (record.status, record.error) = (Status::Running, None))?;
-        let outcome = self.reloading(&mut run, &mut setup, |run, setup| self.train_and_score(run, setup));
+        run.rewind()?;
+        let tracker = self.track(&run.detail(&self.home)?);
+        let outcome = self
+            .reloading(&mut run, &mut setup, |run, setup| self.train_and_score(run, setup, tracker.as_ref()));
         let (status, error) = match &outcome {
             Ok(_) => (Status::Completed, None),
             Err(AppError::Train(TrainError::Backend(BackendError::Interrupted))) => {
@@ -187,10 +191,14 @@ impl App {
             Err(error) => (Status::Failed, Some(error.to_string())),
         };
         let noted = run.update(|record| (record.status, record.error) = (status, error));
+        let detail = run.detail(&self.home);
+        if let (Some(tracker), Ok(detail)) = (tracker, &detail) {
+            self.stop_tracking(tracker, &detail.run);
+        }
         match outcome {
             Ok([examples_before, examples_after]) => {
                 noted?;
-                Ok(Trained { detail: run.detail(&self.home)?, examples_before, examples_after })
+                Ok(Trained { detail: detail?, examples_before, examples_after })
             }
             Err(cause) => Err(explain(&run, cause)),
         }
@@ -200,6 +208,7 @@ impl App {
         &self,
         run: &mut Run,
         Setup { model, course, backend, .. }: &mut Setup,
+        tracker: Option<&Tracker>,
     ) -> Result<[Vec<Example>; 2]> {
         let settings = run.record.settings.clone();
         let backend: &mut dyn Backend = backend.as_mut();
@@ -222,7 +231,7 @@ impl App {
             method.as_ref(),
             &schedule,
             progress,
-            &mut Reporting { app: self, run, warned: false, told_unscored: false },
+            &mut Reporting { app: self, run, score: &score, tracker, warned: false, told_unscored: false },
         )? {
             Ending::Interrupted => return Err(BackendError::Interrupted.into()),
             Ending::Plateau(why) => self.warn(format!("learning stopped short of mastery: {why}")),
@@ -282,10 +291,14 @@ fn explain(run: &Run, cause: AppError) -> AppError {
     AppError::Run { run_id, cause: Box::new(cause), next }
 }
 
+type Scorer<'a> = dyn Fn(&mut dyn Backend) -> Result<Option<(Score, Vec<Example>)>> + 'a;
+
 /// Writes the loop's doings into the run, and tells the observer.
 struct Reporting<'a> {
     app: &'a App,
     run: &'a mut Run,
+    score: &'a Scorer<'a>,
+    tracker: Option<&'a Tracker>,
     warned: bool,
     told_unscored: bool,
 }
@@ -298,9 +311,27 @@ impl Journal for Reporting<'_> {
         }
     }
 
+    /// A score that fails costs the run nothing but that score.
+    fn measure(&mut self, backend: &mut dyn Backend, metrics: &mut Metrics) -> Result<(), TrainError> {
+        if self.run.record.settings.eval_every.is_none_or(|every| metrics.step % every != 0) {
+            return Ok(());
+        }
+        match (self.score)(backend) {
+            Ok(scored) => {
+                let figures =
+                    scored.iter().flat_map(|(it, _)| [("success", it.success), ("reward", it.reward)]);
+                metrics.others.extend(figures.map(|(name, figure)| (format!("eval/{name}"), figure)));
+            }
+            Err(AppError::Train(error @ TrainError::Backend(_))) => return Err(error),
+            Err(error) => self.app.warn(format!("step {} has no held-out score: {error}", metrics.step)),
+        }
+        Ok(())
+    }
+
     fn record(&mut self, metrics: &Metrics) -> Result<(), TrainError> {
         self.run.append(metrics).map_err(|error| TrainError::Journal(error.into()))?;
         self.app.tell(Event::Stepped(metrics));
+        self.tracker.iter().for_each(|tracker| tracker.step(metrics));
         let should_agree = !self.warned && self.run.record.settings.max_staleness == 0;
         if let Some(kl) = metrics.sampler_kl.filter(|&kl| kl > SAMPLER_KL_WARNING && should_agree) {
             self.warned = true;

@@ -1,5 +1,5 @@
 use clotho_core::{
-    Backend, Policy, PolicyError, Reply, ReplyRequest, Sample, SampleRequest, StopReason, Tools,
+    Backend, BackendError, Policy, PolicyError, Reply, ReplyRequest, Sample, SampleRequest, StopReason, Tools,
 };
 
 use crate::{Chat, ChatError, Conversation, Prompt};
@@ -7,12 +7,22 @@ use crate::{Chat, ChatError, Conversation, Prompt};
 /// A backend, spoken to in messages.
 pub struct ChatPolicy<'a> {
     chat: &'a Chat,
-    backend: &'a mut dyn Backend,
+    sample: Box<Sampler<'a>>,
 }
+
+type Sampler<'a> = dyn FnMut(&[SampleRequest]) -> Result<Vec<Sample>, BackendError> + 'a;
 
 impl<'a> ChatPolicy<'a> {
     pub fn new(chat: &'a Chat, backend: &'a mut dyn Backend) -> Self {
-        Self { chat, backend }
+        Self::sampling(chat, move |requests| backend.sample(requests))
+    }
+
+    /// For a server that samples as a backend does, and does nothing else.
+    pub fn sampling(
+        chat: &'a Chat,
+        sample: impl FnMut(&[SampleRequest]) -> Result<Vec<Sample>, BackendError> + 'a,
+    ) -> Self {
+        Self { chat, sample: Box::new(sample) }
     }
 
     /// The rollouts of a group arrive side by side, and share one rendering.
@@ -56,7 +66,7 @@ impl Policy for ChatPolicy<'_> {
             })
             .filter(|request| request.max_tokens > 0)
             .collect();
-        let mut samples = self.backend.sample(&batch)?.into_iter();
+        let mut samples = (self.sample)(&batch)?.into_iter();
         let read = |(request, prompt): (&ReplyRequest, Prompt)| {
             let sample = (room(request, &prompt) > 0).then(|| samples.next()).flatten();
             self.chat.read(prompt, sample.unwrap_or(Sample { tokens: Vec::new(), stop: StopReason::Length }))

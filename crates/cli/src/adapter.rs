@@ -22,6 +22,8 @@ pub enum AdapterCommand {
     Promote(Box<Promote>),
     /// Undo the latest promotion
     Rollback,
+    /// Load the live adapter into the gate's vLLM and SGLang targets again
+    Deploy,
     /// List the gate's decisions, newest first
     History,
     /// Write an adapter for transformers, llama.cpp or Ollama, with a model card
@@ -62,6 +64,7 @@ impl AdapterCommand {
             Self::Show { name } => output(&app.adapter(&name)?, adapter),
             Self::Promote(promote) => promote.run(app)?,
             Self::Rollback => output(&app.rollback()?, gate::decision),
+            Self::Deploy => output(&app.deploy()?, |live| format!("Deployed {}.\n", printable(live.model()))),
             Self::History => output(app.decisions()?.as_slice(), gate::history),
             Self::Export { name, format, output: path, dtype } => output(
                 &app.export_adapter(&Request { adapter: name, format, dtype, output: path })?,

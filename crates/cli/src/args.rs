@@ -65,6 +65,8 @@ pub enum RunCommand {
     Status(RunId),
     /// Show a run's scores, curve and metrics
     Results(RunId),
+    /// Upload whatever Weights & Biases lacks of a run
+    Sync(RunId),
     /// Continue a run from its last checkpoint; by default, the newest one that was stopped
     Resume {
         #[command(flatten)]
@@ -225,6 +227,10 @@ pub fn dotted(text: &str) -> Result<(String, Value), &'static str> {
         _ => value.parse().unwrap_or_else(|_| value.into()),
     };
     Ok((key, value))
+}
+
+pub fn negated<S: Serializer>(flag: &bool, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_bool(!flag)
 }
 
 fn first<S: Serializer>(values: &[String], serializer: S) -> Result<S::Ok, S::Error> {

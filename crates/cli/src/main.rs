@@ -98,6 +98,9 @@ fn run(Cli { command, json }: Cli, app: &Arc<App>) -> Result<Output, AppError> {
             Output { json, text: report::status(&detail), status: 0 }
         }
         Command::Run(RunCommand::Results(run)) => output(&app.run(run.id.as_deref())?, report::results),
+        Command::Run(RunCommand::Sync(run)) => output(&app.sync_run(run.id.as_deref())?, |it| {
+            format!("Uploaded {}: {}\n", it.run_id, it.wandb_url.as_deref().unwrap_or_default())
+        }),
         Command::Run(RunCommand::Resume { run, machine }) => {
             output(&app.resume(run.id.as_deref(), &args::flags(&machine))?, report::trained)
         }

@@ -9,7 +9,7 @@ use clotho_app::{App, AppError, Objective};
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::args::{Machine, Rollouts, Task, dotted, finite, overrides, utf8_path};
+use crate::args::{Machine, Rollouts, Task, dotted, finite, negated, overrides, utf8_path};
 use crate::{Output, output, report};
 
 #[derive(Subcommand)]
@@ -279,6 +279,29 @@ struct Sampling {
 // What every method shares.
 #[derive(Args, Serialize)]
 struct Training {
+    /// standard, the recipe for Qwen3-8B; or quick, a test of 10 steps. Other flags change it
+    #[arg(long, value_name = "NAME")]
+    preset: Option<String>,
+    /// Send the metrics to Weights & Biases too
+    #[arg(long, alias = "use-wandb")]
+    #[serde(skip_serializing_if = "Not::not")]
+    wandb: bool,
+    /// Do not, whatever a config says
+    #[arg(long, conflicts_with = "wandb")]
+    #[serde(rename = "use_wandb", skip_serializing_if = "Not::not", serialize_with = "negated")]
+    no_wandb: bool,
+    /// [default: WANDB_PROJECT, or clotho]
+    #[arg(long, value_name = "NAME")]
+    wandb_project: Option<String>,
+    /// What W&B calls the run [default: its id]
+    #[arg(long, value_name = "NAME")]
+    wandb_name: Option<String>,
+    /// W&B shows the runs of a group together
+    #[arg(long, value_name = "NAME")]
+    wandb_group: Option<String>,
+    /// Also score the model after every so many steps
+    #[arg(long, value_name = "N", conflicts_with = "no_eval")]
+    eval_every: Option<usize>,
     /// The adapter's name [default: the run's id]
     #[arg(long)]
     name: Option<String>,

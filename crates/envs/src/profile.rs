@@ -6,22 +6,25 @@ use serde_json::{Map, Value, json};
 
 use crate::{EnvError, Services, Source};
 
-/// What `env process` and `env evaluate` read.
+/// What training, `env process` and `env evaluate` read.
 const JOB: &str = "group_size batch_size total_steps max_token_length agent_temperature max_num_workers \
     max_eval_workers worker_timeout tokenizer_name extra_body reasoning_effort data_path_to_save_groups \
-    data_dir_to_save_evals include_messages ensure_scores_are_not_same";
+    data_dir_to_save_evals include_messages ensure_scores_are_not_same steps_per_eval use_wandb wandb_name";
 /// These are accepted, so that existing commands run, and change nothing.
 const INERT: &str = "custom_thinking_prompt eval_handling eval_limit_ratio inference_weight max_batches_offpolicy \
     max_num_workers_per_node max_reasoning_tokens min_batch_allocation min_items_sent_before_logging \
-    num_rollouts_per_group_for_logging num_rollouts_to_keep rollout_server_url steps_per_eval thinking_mode \
-    tool_pool_size use_wandb wandb_name";
+    num_rollouts_per_group_for_logging num_rollouts_to_keep rollout_server_url thinking_mode \
+    tool_pool_size";
 /// With the setting of training that each stands for.
-const TRAINING: [(&str, &str); 5] = [
+const TRAINING: [(&str, &str); 8] = [
     ("group_size", "group_size"),
     ("batch_size", "batch_size"),
     ("total_steps", "steps"),
     ("max_token_length", "max_length"),
     ("agent_temperature", "temperature"),
+    ("steps_per_eval", "eval_every"),
+    ("use_wandb", "wandb"),
+    ("wandb_name", "wandb_name"),
 ];
 
 #[derive(Clone, Debug, Default)]
@@ -43,8 +46,10 @@ impl Profile {
         let is_changed =
             |setting: &str| TRAINING.iter().any(|(key, twin)| *twin == setting && changes.contains_key(*key));
         self.train.retain(|setting, _| !is_changed(&setting.replace('-', "_")));
-        let is_set =
-            |key: &str, value: &Value| value.as_f64() > Some(if key == "group_size" { 1.0 } else { 0.0 });
+        let is_set = |key: &str, value: &Value| match value.as_f64() {
+            Some(number) => number > if key == "group_size" { 1.0 } else { 0.0 },
+            None => key.contains("wandb") && !value.is_null(),
+        };
         let mapped = TRAINING.iter().filter_map(|(key, setting)| {
             Some((setting.to_string(), self.config.get(*key).filter(|value| is_set(key, value))?.clone()))
         });

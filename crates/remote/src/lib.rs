@@ -1,5 +1,6 @@
 //! Clients of other services, with one policy for trying again.
 
+pub mod adapters;
 pub mod atropos;
 pub mod dialect;
 pub mod endpoint;
@@ -8,9 +9,18 @@ mod hub;
 pub mod mock;
 mod retry;
 pub mod tinker;
+pub mod wandb;
 
 pub use hub::{Download, Hub, HubError, Push, Pushed, Repo, RepoKind};
 pub use retry::Retry;
+
+/// The inference servers whose own routes we know.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ServerType {
+    Vllm,
+    Sglang,
+}
 
 /// The scheme, host and port. The rest of a URL may hold a password or a token.
 pub fn origin(url: &str) -> Option<String> {

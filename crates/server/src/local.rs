@@ -1,5 +1,6 @@
 //! OpenAI's API, answered by the local engine.
 
+mod generate;
 pub(crate) mod learner;
 mod request;
 mod response;
@@ -12,12 +13,16 @@ use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use bytes::Bytes;
-use clotho_app::serving::{Models, Piece, Refusal, Ticket, Update, tinker};
+use clotho_app::serving::{
+    self, Model, Models, Order, Piece, Question, Refusal, Ticket, Update, Written, tinker,
+};
 use clotho_app::{App, AppError};
+use clotho_core::Usage;
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
+use self::generate::Generator;
 use self::request::{Request, Route};
 use self::response::Writer;
 use crate::error::ApiError;
@@ -30,7 +35,7 @@ pub struct Author(pub String);
 
 impl Local {
     /// Loads `model`, if there is one, before it returns.
-    pub fn open(app: &Arc<App>, options: &clotho_app::serving::Options) -> Result<Self, AppError> {
+    pub fn open(app: &Arc<App>, options: &serving::Options) -> Result<Self, AppError> {
         Ok(Self(Arc::new(Models::open(app, options)?)))
     }
 
@@ -57,47 +62,100 @@ impl Local {
         self.answer(Route::Completions, body).await
     }
 
+    /// `lora_path` or `model` names the model, as `model` does elsewhere.
+    pub async fn generate(&self, body: Bytes) -> Result<Response, ApiError> {
+        let body = generate::object(&body)?;
+        let name = ["lora_path", "model"].iter().find_map(|key| body.get(*key)?.as_str());
+        let (models, name) = (Arc::clone(&self.0), name.unwrap_or_default().to_owned());
+        let model = blocking(move || models.get(&name)).await?;
+        Ok(generate::generate(&model, body).await.into_response())
+    }
+
     async fn answer(&self, route: Route, body: Bytes) -> Result<Response, ApiError> {
         let request = Request::read(route, &body).map_err(ApiError::bad_request)?;
         let (models, streams) = (Arc::clone(&self.0), request.stream);
-        // Loading a model and encoding a long prompt both take a while.
-        let placed = tokio::task::spawn_blocking(move || {
-            let (model, (sender, updates)) = (models.get(&request.model)?, unbounded_channel());
-            let ticket = model.place(&request.order, move |update| _ = sender.send(update))?;
-            let answer = Answer { writer: Writer::new(&request, model.name()), updates, _ticket: ticket };
+        let (answer, author) = blocking(move || {
+            let model = models.get(&request.model)?;
+            let answer = Answer {
+                writer: Writer::new(&request, model.name()),
+                placed: Placed::new(&model, &request.order)?,
+            };
             Ok((answer, model.adapter().map(|name| Extension(Author(name.into())))))
-        });
-        let (answer, author) = placed.await.map_err(|error| failed(error.to_string()))?.map_err(refused)?;
+        })
+        .await?;
         let response = if streams { Ok(answer.stream()) } else { answer.whole().await };
         Ok((author, response).into_response())
     }
 }
 
+impl Generator for Arc<Model> {
+    async fn ask(&self, question: Question) -> Result<serving::Answer, ApiError> {
+        let (Question::Replies(order), model) = (question, Arc::clone(self)) else {
+            return Err(ApiError::bad_request(
+                "only a policy in training scores prompts; drop `prompt_logprobs`",
+            ));
+        };
+        let n = order.n;
+        let (prompts, placed) =
+            blocking(move || Ok((model.encode(&order)?, Placed::new(&model, &order)?))).await?;
+        let (pieces, _) = placed.gather(n * prompts.len()).await?;
+        let replies = pieces.into_iter().map(|piece| Written { piece, ..Written::default() }).collect();
+        Ok(serving::Answer { prompts, replies, version: None })
+    }
+}
+
+/// Loading a model and encoding a long prompt both take a while.
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Refusal> + Send + 'static,
+) -> Result<T, ApiError> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| failed(error.to_string()))?.map_err(refused)
+}
+
 /// This lives as long as the client listens, so hanging up cancels the order.
-struct Answer {
-    writer: Writer,
+struct Placed {
     /// The context bounds what a slow client can leave in here.
     updates: UnboundedReceiver<Update>,
     _ticket: Ticket,
 }
 
-impl Answer {
-    async fn whole(mut self) -> Result<Response, ApiError> {
-        let mut replies = vec![Piece::default(); self.writer.choices()];
+impl Placed {
+    fn new(model: &Model, order: &Order) -> Result<Self, Refusal> {
+        let (sender, updates) = unbounded_channel();
+        Ok(Self { updates, _ticket: model.place(order, move |update| _ = sender.send(update))? })
+    }
+
+    async fn next(&mut self) -> Update {
+        self.updates.recv().await.unwrap_or_else(|| Update::Failed("its thread has stopped".into()))
+    }
+
+    async fn gather(mut self, choices: usize) -> Result<(Vec<Piece>, Usage), ApiError> {
+        let mut replies = vec![Piece::default(); choices];
         loop {
             match self.next().await {
                 Update::Piece { choice, piece } => replies[choice].append(piece),
-                Update::Done(usage) => return Ok(Json(self.writer.whole(&replies, usage)).into_response()),
+                Update::Done(usage) => return Ok((replies, usage)),
                 Update::Failed(error) => return Err(failed(error)),
             }
         }
+    }
+}
+
+struct Answer {
+    writer: Writer,
+    placed: Placed,
+}
+
+impl Answer {
+    async fn whole(self) -> Result<Response, ApiError> {
+        let (replies, usage) = self.placed.gather(self.writer.choices()).await?;
+        Ok(Json(self.writer.whole(&replies, usage)).into_response())
     }
 
     fn stream(self) -> Response {
         let opening = Vec::from_iter(self.writer.opening().iter().map(Value::to_string));
         let rest = stream::unfold(Some(self), |answer| async {
             let mut answer = answer?;
-            Some(match answer.next().await {
+            Some(match answer.placed.next().await {
                 Update::Piece { choice, piece } => {
                     (vec![answer.writer.chunk(choice, &piece).to_string()], Some(answer))
                 }
@@ -112,10 +170,6 @@ impl Answer {
         // A long prompt is minutes of silence, which clients take for a dead server.
         let events = Sse::new(events.map(|data| Ok::<_, Infallible>(Event::default().data(data))));
         events.keep_alive(KeepAlive::default()).into_response()
-    }
-
-    async fn next(&mut self) -> Update {
-        self.updates.recv().await.unwrap_or_else(|| Update::Failed("its thread has stopped".into()))
     }
 }
 

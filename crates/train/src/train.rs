@@ -59,6 +59,10 @@ pub struct Progress {
 pub trait Journal {
     /// A step went on without a rollout, for this reason.
     fn unscored(&mut self, _why: &str) {}
+    /// Adds whatever else is to be known of the weights after a step.
+    fn measure(&mut self, _: &mut dyn Backend, _: &mut Metrics) -> Result<(), TrainError> {
+        Ok(())
+    }
     fn record(&mut self, metrics: &Metrics) -> Result<(), TrainError>;
     fn checkpoint(&mut self, backend: &dyn Backend, progress: &Progress) -> Result<(), TrainError>;
 }
@@ -165,7 +169,8 @@ impl Loop<'_> {
         self.progress = progress;
         (metrics.step, metrics.learning_rate) = (step, self.schedule.adam.learning_rate);
         metrics.add_time(started.elapsed());
-        self.journal.record(&metrics)
+        let measured = self.journal.measure(self.backend, &mut metrics);
+        self.journal.record(&metrics).and(measured)
     }
 
     fn checkpoint(&mut self) -> Result<(), TrainError> {

@@ -110,10 +110,7 @@ impl App {
             round: batch_size.max(LEAST_ROUND),
             ignores_top_p: feed.ignore_top_p,
         };
-        let group = feed
-            .wandb_group
-            .get_or_insert_with(|| jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S").to_string());
-        let wandb = [group.clone(), feed.wandb_project.clone()];
+        let wandb = [self.wandb_group(settings).unwrap_or_default(), self.wandb_project(settings)];
         let (learner, office) = Learner::new(model.base.name.clone(), wandb, terms, self.voice()?);
         let (learner, address) =
             (Arc::new(learner), Address { host: feed.host.clone(), port: feed.port, token });

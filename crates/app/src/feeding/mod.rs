@@ -43,9 +43,7 @@ pub(crate) struct Feed {
     pub port: u16,
     pub idle_timeout: f64,
     pub ignore_top_p: bool,
-    /// These three are passed on to environments. By default the group and the folder are the run's own.
-    pub wandb_project: String,
-    pub wandb_group: Option<String>,
+    /// Passed on to environments. By default it is the run's own folder.
     pub checkpoint_dir: Option<String>,
 }
 

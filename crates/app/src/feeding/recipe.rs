@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 
 use clotho_remote::atropos::client::local_port;
-use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::{API_URL, Feed, LOOPBACK, Provider, Script, Supply, launcher};
@@ -21,28 +20,23 @@ const PATIENCE: usize = 20;
 /// What a prompt may take beside the longest reply, unless the trainer's length is given.
 const PROMPT_ROOM: usize = 2048;
 /// Each with the setting that it stands for.
-const ENV_KEYS: [(&str, &str); 5] = [
+const ENV_KEYS: [(&str, &str); 6] = [
     ("group_size", "group_size"),
     ("batch_size", "batch_size"),
     ("total_steps", "steps"),
     ("max_token_length", "max_tokens"),
     ("tokenizer_name", "model"),
+    ("use_wandb", "wandb"),
 ];
-const TINKER_KEYS: [(&str, &str); 4] = [
+const TINKER_KEYS: [(&str, &str); 7] = [
     ("lora_rank", "rank"),
     ("learning_rate", "lr"),
     ("max_token_trainer_length", "max_length"),
     ("save_checkpoint_interval", "checkpoint_every"),
+    ("wandb_project", "wandb_project"),
+    ("wandb_group", "wandb_group"),
+    ("wandb_run_name", "wandb_name"),
 ];
-
-/// What a `tinker:` section says that is no setting of training.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Relayed {
-    wandb_project: Option<String>,
-    wandb_group: Option<String>,
-    checkpoint_dir: Option<String>,
-}
 
 impl App {
     /// `path` is that of an atroposlib file. Without one, the API is the user's.
@@ -53,15 +47,8 @@ impl App {
         overrides: &Overrides,
     ) -> Result<(Feed, Settings)> {
         let mut file = overrides.config.as_deref().map(config::read).transpose()?.unwrap_or_default();
-        let in_file = |why: String| {
-            AppError::Input(format!(
-                "{}: {why}",
-                overrides.config.as_deref().unwrap_or(Path::new("")).display()
-            ))
-        };
         let is_tinkers = file.contains_key("tinker");
-        let relayed = Relayed::deserialize(Value::from(section(file.remove("tinker"), "tinker")?));
-        let relayed = relayed.map_err(|error| in_file(format!("in `tinker:`, {error}")))?;
+        let tinker = section(file.remove("tinker"), "tinker")?;
         // Every server in the list stands for the policy.
         let first = file.remove("openai").map(|servers| servers.get(0).cloned().unwrap_or(servers));
         let mut openai = section(first, "openai")?;
@@ -104,6 +91,10 @@ impl App {
                 (Provider::Api { origin, url: Some(url) }, named_port.unwrap_or(DEFAULT_PORT))
             }
         };
+        // Environments log to the same project and group.
+        let now = || jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S").to_string();
+        settings.wandb_project = Some(self.wandb_project(&settings));
+        settings.wandb_group = Some(self.wandb_group(&settings).unwrap_or_else(now));
         settings.max_length.get_or_insert(settings.max_tokens + PROMPT_ROOM);
         let feed = Feed {
             from,
@@ -111,11 +102,7 @@ impl App {
             port: supply.port.unwrap_or(port),
             idle_timeout: supply.idle_timeout.unwrap_or(IDLE_SECONDS),
             ignore_top_p: supply.ignore_top_p,
-            wandb_project: relayed
-                .wandb_project
-                .unwrap_or(if is_tinkers { "atropos-tinker" } else { "clotho" }.into()),
-            wandb_group: relayed.wandb_group,
-            checkpoint_dir: relayed.checkpoint_dir,
+            checkpoint_dir: tinker.get("checkpoint_dir").and_then(Value::as_str).map(str::to_owned),
         };
         if feed.idle_timeout <= 0.0 {
             return Err(AppError::Input(format!(
@@ -136,23 +123,23 @@ impl App {
     fn fed_settings(&self, mut own: Changes, overrides: &Overrides) -> Result<Settings> {
         // A class names a tokenizer for want of a blank, and it is often that of a model too large to mean.
         own.remove("tokenizer_name");
+        // That is on in every class that does not turn it off.
+        own.remove("use_wandb");
         let defaults = Settings { patience: PATIENCE, ..Settings::default() };
         let mut settings = defaults.with(renamed(&own, &ENV_KEYS), Some(Path::new("config_init")))?;
-        for (mut changes, file) in self.layers(None, overrides)? {
+        for (mut changes, file) in self.training_layers(overrides)? {
             let mut env = section(changes.remove("env"), "env")?;
             let mut translated = Changes::new();
             if let Some(tinker) = changes.remove("tinker") {
                 let theirs = json!({
                     "group_size": 16, "batch_size": 128, "steps": 50, "max_tokens": 256, "max_length": 2048,
-                    "loss": "importance-sampling",
+                    "loss": "importance-sampling", "wandb": true, "wandb_project": "atropos-tinker",
                 });
                 translated.extend(section(Some(theirs), "tinker")?);
                 translated.extend(renamed(&section(Some(tinker), "tinker")?, &TINKER_KEYS));
             }
             translated.extend(renamed(&env, &ENV_KEYS));
-            changes.retain(|key, value| {
-                !value.is_null() && !["openai", "slurm", "testing"].contains(&key.as_str())
-            });
+            changes.retain(|key, _| !["openai", "slurm", "testing"].contains(&key.as_str()));
             let mut merged = std::mem::take(&mut settings.env);
             merged.append(&mut env);
             settings = settings.with(translated, file.as_deref())?.with(changes, file.as_deref())?;
@@ -167,7 +154,8 @@ fn renamed(section: &Changes, keys: &[(&str, &str)]) -> Changes {
     let setting = |(theirs, ours): &(&str, &str)| {
         let value = section.get(*theirs).filter(|value| value.as_f64().is_none_or(|number| number > 0.0))?;
         // Python's YAML takes `4e-5` for text, so people quote such numbers or let them be quoted.
-        let number = value.as_str().filter(|_| *ours != "model").and_then(|text| text.parse().ok());
+        let is_text = *ours == "model" || ours.starts_with("wandb_");
+        let number = value.as_str().filter(|_| !is_text).and_then(|text| text.parse().ok());
         Some((ours.to_string(), number.unwrap_or(value.clone())))
     };
     keys.iter().filter_map(setting).collect()

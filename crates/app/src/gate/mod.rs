@@ -11,6 +11,7 @@ mod exam;
 mod registry;
 mod settings;
 mod stored;
+mod targets;
 mod trial;
 mod verdict;
 
@@ -44,7 +45,8 @@ struct Contender {
 impl App {
     /// A refusal is a decision too, and no error.
     pub fn promote(&self, petition: &Petition) -> Result<Decision> {
-        let rules = Rules::read(self, &petition.overrides)?;
+        let mut rules = Rules::read(self, &petition.overrides)?;
+        let targets = std::mem::take(&mut rules.targets);
         let candidate = self.contender(
             self.adapter(&petition.adapter)
                 .map(|it| Live { adapter: Some(it.name), base_model: it.base_model })?,
@@ -83,6 +85,10 @@ impl App {
                 "`live` has been {} so far. From now on its base is {base}, also after a rollback",
                 served.model()
             ));
+        }
+        if !decision.is_refusal() {
+            // A target may still hold an adapter that had this name before.
+            self.tell_targets(&targets, &candidate.live, Some(name));
         }
         let has_open_pairs = decision.evidence.as_ref().is_some_and(|evidence| evidence.waiting > 0);
         if !decision.is_refusal() || has_open_pairs && decision.cause != Some(Cause::Waiting) {

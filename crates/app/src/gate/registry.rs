@@ -12,6 +12,7 @@ use clotho_train::gate::Budget;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::settings::Rules;
 use super::{Decision, Live, Ruling};
 use crate::files::{create_private, read_record, write_record};
 use crate::home::Home;
@@ -94,7 +95,13 @@ impl App {
             }
         };
         let reason = format!("`{}` is live, in place of `{}`.", restored.model(), undone.model());
-        registry.record(Decision::new(Ruling::RolledBack, &undone, &restored, reason))
+        let decision = registry.record(Decision::new(Ruling::RolledBack, &undone, &restored, reason))?;
+        // A fault in the gate's settings must not stand in the way of an undo.
+        match Rules::read(self, &Overrides::default()) {
+            Ok(rules) => self.tell_targets(&rules.targets, &restored, undone.adapter.as_deref()),
+            Err(error) => self.warn(error.to_string()),
+        }
+        Ok(decision)
     }
 
     pub(crate) fn registry(&self) -> Result<Registry<'_>> {

@@ -7,6 +7,7 @@ use clotho_envs::RewardName;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+use super::targets::Target;
 use crate::settings::Settings;
 use crate::{App, AppError, Overrides, Result};
 
@@ -27,6 +28,7 @@ pub(super) struct Rules {
     pub tolerance: f64,
     /// The most prompts in one comparison.
     pub items: NonZero<usize>,
+    pub targets: Vec<Target>,
     #[serde(flatten)]
     shared: Map<String, Value>,
 }
@@ -42,6 +44,7 @@ impl Default for Rules {
             guards: Vec::new(),
             tolerance: 0.02,
             items: NonZero::new(200).expect("200 is not zero"),
+            targets: Vec::new(),
             shared: Map::new(),
         }
     }

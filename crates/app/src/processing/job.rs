@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clotho_envs::{Profile, Purpose};
+use clotho_remote::ServerType;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
@@ -37,6 +38,13 @@ pub(super) struct Job {
     pub tokenizer: Option<String>,
 }
 
+/// What a command takes of an endpoint, unless the user says otherwise.
+pub(super) struct Usual {
+    /// The room for a turn.
+    pub least_tokens: usize,
+    pub server_type: Option<ServerType>,
+}
+
 #[derive(Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Config {
@@ -62,6 +70,7 @@ struct Server {
     model_name: Option<String>,
     api_key: Option<String>,
     timeout: Option<f64>,
+    server_type: Option<String>,
     tokenizer_name: Option<String>,
     num_max_requests_at_once: Option<NonZero<usize>>,
     num_requests_for_eval: Option<NonZero<usize>>,
@@ -90,16 +99,10 @@ impl Default for Config {
 
 impl App {
     pub(super) fn job(&self, request: &Request, purpose: Purpose) -> Result<Job> {
-        self.job_with_room(request, purpose, 2048)
+        self.job_with(request, purpose, Usual { least_tokens: 2048, server_type: None })
     }
 
-    /// `least_tokens` is what a turn at an endpoint may take, unless the user says otherwise.
-    pub(super) fn job_with_room(
-        &self,
-        request: &Request,
-        purpose: Purpose,
-        least_tokens: usize,
-    ) -> Result<Job> {
+    pub(super) fn job_with(&self, request: &Request, purpose: Purpose, usual: Usual) -> Result<Job> {
         let mut file = request.config.as_deref().map(config::read).transpose()?.unwrap_or_default();
         let (mut flags, mut changes) = (request.flags.clone(), section(file.remove("env"), "env")?);
         changes.extend(section(flags.remove("env"), "env")?);
@@ -135,6 +138,22 @@ impl App {
             Profile { file: "openai".into(), config: openai.clone(), ..Profile::default() }.read()?;
         let mut extra = config.extra_body.clone();
         extra.extend(config.reasoning_effort.iter().map(|effort| ("reasoning_effort".into(), json!(effort))));
+        let tokenizer = server.tokenizer_name.filter(|name| name != "none").or(config.tokenizer_name.clone());
+        let server_type = match server.server_type.as_deref() {
+            None => usual.server_type,
+            Some("vllm") => Some(ServerType::Vllm),
+            Some("sglang") => Some(ServerType::Sglang),
+            Some("openai" | "trl") => None,
+            Some(other) => {
+                return Err(AppError::Input(format!(
+                    "the server_type is `{other}`; use openai, vllm or sglang"
+                )));
+            }
+        };
+        let model = server
+            .model_name
+            .or(is_given("model").then(|| settings.model.clone()))
+            .unwrap_or("default".into());
         let remote = match (server.base_url.is_empty(), is_given("model")) {
             (true, false) => {
                 return Err(AppError::Input(
@@ -143,10 +162,10 @@ impl App {
             }
             (true, true) => None,
             (false, _) => Some(Remote {
-                model: server
-                    .model_name
-                    .or(is_given("model").then(|| settings.model.clone()))
-                    .unwrap_or("default".into()),
+                tokens: server_type
+                    .filter(|_| purpose.trains())
+                    .map(|server| (server, tokenizer.clone().unwrap_or(model.clone()))),
+                model,
                 base_url: server.base_url,
                 key: key.or(server.api_key).filter(|key| !key.is_empty()),
                 key_env: None,
@@ -164,12 +183,11 @@ impl App {
         settings.concurrency = settings.concurrency.or(workers.into_iter().chain(requests).min());
         if !is_given("max_tokens") && remote.is_some() {
             settings.max_tokens =
-                config.max_token_length.map_or(settings.max_tokens.max(least_tokens), NonZero::get);
+                config.max_token_length.map_or(settings.max_tokens.max(usual.least_tokens), NonZero::get);
         }
         if let Some(temperature) = config.agent_temperature {
             (settings.temperature, settings.eval_temperature) = (temperature, temperature);
         }
-        let tokenizer = server.tokenizer_name.filter(|name| name != "none").or(config.tokenizer_name.clone());
         Ok(Job { env: request.env.clone(), settings, config, remote, profile, openai, tokenizer })
     }
 

@@ -5,13 +5,14 @@ use std::time::{Duration, Instant};
 
 use clotho_core::{BackendError, Rng, TurnId};
 use clotho_envs::{Attempt, Environment, Limits, Purpose, Rollout, roll_out};
+use clotho_remote::ServerType;
 use clotho_remote::atropos::{Admission, Applicant, Client};
 use clotho_train::{Score, TrainError, check_scored, draws};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::groups::Scribe;
-use super::job::Job;
+use super::job::{Job, Usual};
 use super::pace::Pace;
 use super::{Request, Tally};
 use crate::feeding::API_URL;
@@ -71,7 +72,9 @@ struct Place {
 impl App {
     /// Ctrl-C is an orderly end.
     pub fn serve_environment(&self, request: &Request, api: Option<&str>) -> Result<Sent> {
-        let job = self.job_with_room(request, Purpose::Train { evaluate: false }, 0)?;
+        // Every trainer of Atropos answers as SGLang does.
+        let usual = Usual { least_tokens: 0, server_type: Some(ServerType::Sglang) };
+        let job = self.job_with(request, Purpose::Train { evaluate: false }, usual)?;
         let terms: Terms = job.profile.read()?;
         let url = api.map(str::to_owned).or_else(|| self.key(API_URL)).or(terms.rollout_server_url.clone());
         let patience =

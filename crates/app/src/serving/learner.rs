@@ -32,8 +32,7 @@ pub struct Learner {
 }
 
 pub enum Question {
-    /// With tokens that end a reply besides the model's own.
-    Replies(Order, Vec<TokenId>),
+    Replies(Order),
     /// The log-prob of each token but the first.
     Logprobs(Raw),
 }
@@ -43,14 +42,14 @@ pub struct Answer {
     pub prompts: Vec<Vec<TokenId>>,
     /// Numbered by prompt, and then within each prompt's `n`. Log-probs are one reply.
     pub replies: Vec<Written>,
-    /// The steps that the policy had taken.
-    pub version: usize,
+    /// The steps that the policy had taken, if it is in training.
+    pub version: Option<usize>,
 }
 
 #[derive(Default)]
 pub struct Written {
-    /// Up to the one that ended it, which is no part of the text.
-    pub tokens: Vec<SampledToken>,
+    /// In tokens.
+    pub length: usize,
     pub piece: Piece,
     /// For log-probs, the text of every token of the prompt.
     pub spellings: Vec<String>,
@@ -104,7 +103,7 @@ impl Learner {
     }
 
     /// If the run ends first, `listener` is dropped without being called.
-    pub fn ask(
+    pub fn put(
         &self,
         question: Question,
         listener: impl FnOnce(Result<Answer, Refusal>) + Send + 'static,
@@ -155,7 +154,7 @@ impl Office {
                     }
                     Err(refusal) => refusal,
                 },
-                Question::Replies(order, stops) => match self.plan(&order, &stops, chat) {
+                Question::Replies(order) => match self.plan(&order, chat) {
                     Ok((prompts, own)) => {
                         // A chat's reply has no token ids, so no group is made of it.
                         let is_raw = matches!(order.input, Input::Raw(_));
@@ -186,7 +185,7 @@ impl Office {
             listener(replies.into_iter().collect::<Result<_, _>>().map(|replies| Answer {
                 prompts,
                 replies,
-                version,
+                version: Some(version),
             }));
         }
         Ok(round)
@@ -204,12 +203,7 @@ impl Office {
         Ok(prompts)
     }
 
-    fn plan(
-        &self,
-        order: &Order,
-        stops: &[TokenId],
-        chat: &Chat,
-    ) -> Result<(Vec<Prompt>, Vec<SampleRequest>), Refusal> {
+    fn plan(&self, order: &Order, chat: &Chat) -> Result<(Vec<Prompt>, Vec<SampleRequest>), Refusal> {
         let refuse = |why: &str| Err(AppError::Input(why.into()).into());
         if order.nucleus != Nucleus::ALL && order.temperature >= COLDEST && !self.terms.ignores_top_p {
             return refuse(
@@ -231,7 +225,7 @@ impl Office {
                 .unwrap_or(self.terms.max_tokens)
                 .min(self.terms.config.context - prompt.tokens.len() - 1),
             temperature: if order.temperature < COLDEST { 0.0 } else { order.temperature },
-            stop_tokens: [chat.stop_tokens(), stops].concat(),
+            stop_tokens: [chat.stop_tokens(), &order.stop_tokens].concat(),
             seed: Rng::at(&[seed, nth as u64]).next_u64(),
         };
         let requests = prompts
@@ -260,7 +254,7 @@ fn read(
             cached: 0,
         };
         written.piece.append(reply.push(chat, &drawn).map_err(AppError::from)?);
-        written.tokens.push(token);
+        written.length += 1;
         if written.piece.finish.is_some() {
             break;
         }
@@ -280,10 +274,12 @@ fn score(
     } else {
         backend.score(&[datum], Weights::Current)?.concat()
     };
+    let sampled =
+        prompt[1..].iter().zip(logprobs).map(|(&id, logprob)| SampledToken { id, logprob }).collect();
     let written = Written {
-        tokens: prompt[1..].iter().zip(logprobs).map(|(&id, logprob)| SampledToken { id, logprob }).collect(),
+        piece: Piece { sampled, ..Piece::default() },
         spellings: prompt.iter().map(|&id| chat.decode(&[id]).unwrap_or_default()).collect(),
         ..Written::default()
     };
-    Ok(Answer { prompts: vec![prompt], replies: vec![written], version })
+    Ok(Answer { prompts: vec![prompt], replies: vec![written], version: Some(version) })
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use clotho_core::{Interrupt, Rng, SampleRequest, TurnId, Usage};
+use clotho_core::{Interrupt, Rng, SampleRequest, TokenId, TurnId, Usage};
 use clotho_engine::{Adapter, Request};
 
 use super::reply::Reply;
@@ -47,6 +47,11 @@ impl Model {
         self.worker.config.context
     }
 
+    /// Each prompt's token ids.
+    pub fn encode(&self, order: &Order) -> Result<Vec<Vec<TokenId>>, AppError> {
+        Ok(order.input.prompts(&self.worker.chat)?.into_iter().map(|prompt| prompt.tokens).collect())
+    }
+
     /// Queues an order. `listener` is called on the worker's thread, and must not keep it waiting.
     /// Choices are numbered by prompt, and then within each prompt's `n`.
     pub fn place(
@@ -76,7 +81,7 @@ impl Model {
                     prompt: prompt.tokens.clone(),
                     max_tokens: order.max_tokens.unwrap_or(usize::MAX).min(context - len),
                     temperature: if order.temperature < COLDEST { 0.0 } else { order.temperature },
-                    stop_tokens: chat.stop_tokens().to_vec(),
+                    stop_tokens: [chat.stop_tokens(), &order.stop_tokens].concat(),
                     seed: Rng::at(&[seed, nth as u64]).next_u64(),
                 };
                 let request = Request { sample, adapter: self.weights.clone(), nucleus: order.nucleus, top };

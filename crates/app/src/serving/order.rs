@@ -18,6 +18,10 @@ pub struct Order {
     pub seed: Option<u64>,
     /// None of them empty.
     pub stop: Vec<String>,
+    /// These end a reply, as the model's own do.
+    pub stop_tokens: Vec<TokenId>,
+    /// Whether to give the ids that were drawn.
+    pub returns_ids: bool,
     /// Whether to give log-probs, and for how many of the likeliest tokens besides.
     pub logprobs: Option<usize>,
 }

@@ -88,7 +88,7 @@ impl Reply {
             text: Text::new(form, &prompt.opening, &order.stop),
             characters: 0,
             odds: order.logprobs.map(|_| VecDeque::new()),
-            is_of_tokens: false,
+            is_of_tokens: order.returns_ids,
         }
     }
 

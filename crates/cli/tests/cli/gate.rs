@@ -247,3 +247,40 @@ fn a_kill_at_any_moment_leaves_a_live_model_that_the_history_agrees_with() {
     fs::write(desk.path("home/gate/live.json"), state).unwrap();
     assert_eq!((desk.live(), &desk.run("adapter history").ok()[0]["outcome"]), (live, &json!("forced")));
 }
+
+#[test]
+fn vllm_and_sglang_follow_promotions_and_one_that_is_down_does_not_undo_them() {
+    let is_up = std::sync::Arc::new(AtomicBool::new(true));
+    let answers = std::sync::Arc::clone(&is_up);
+    let host = crate::proxy::upstream::Upstream::start(move |request, wire| {
+        match request.route.contains("unload") {
+            true => wire.json(404, json!({ "message": "The lora adapter cannot be found." })),
+            false => wire.json(200, json!({ "success": answers.load(Ordering::Relaxed) })),
+        }
+    });
+    let desk = Desk::with_rivals();
+    let targets = ["vllm", "sglang"]
+        .map(|kind| json!({ "server_type": kind, "base_url": host.url, "adapters": "/mnt" }));
+    desk.write("home/config.yaml", &json!({ "gate": { "targets": targets } }).to_string());
+    let mut earlier = 0;
+    let mut asked = || {
+        let seen = host.seen().split_off(earlier);
+        earlier += seen.len();
+        Vec::from_iter(seen.iter().map(|it| format!("{} {}", it.route, String::from_utf8_lossy(&it.body))))
+    };
+    desk.promote("yes").ok();
+    let load = r#"load_lora_adapter {"lora_name":"yes","lora_path":"/mnt/yes"}"#;
+    let unload = r#"unload_lora_adapter {"lora_name":"yes"}"#;
+    let expected = [("/v1", unload), ("/v1", load), ("", unload), ("", load)];
+    assert_eq!(asked(), expected.map(|(prefix, rest)| format!("POST {prefix}/{rest}")));
+    desk.promote("no").refused("worse");
+    assert!(asked().is_empty());
+
+    is_up.store(false, Ordering::Relaxed);
+    assert!(desk.promote("no --force").stderr.contains("has not followed to `no`") && desk.live() == "no");
+    desk.run("adapter deploy").fails(1, &["--enable-lora"]);
+    is_up.store(true, Ordering::Relaxed);
+    asked();
+    desk.run("adapter rollback").ok();
+    assert_eq!(asked()[2..], [format!("POST /{}", unload.replace("yes", "no")), format!("POST /{load}")]);
+}

@@ -36,6 +36,7 @@ mod secrets;
 mod tinker;
 #[cfg(target_os = "linux")]
 mod tools;
+mod tracking;
 mod training;
 mod trajectories;
 

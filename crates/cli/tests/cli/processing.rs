@@ -112,3 +112,32 @@ fn bad_flags_exit_2_and_a_refusing_endpoint_exits_1_with_nothing_written() {
         .fails(2, &["--env.tokenizer_name"]);
     assert!(!desk.path("data").exists());
 }
+
+#[test]
+fn vllm_and_sglang_give_the_ids_and_logprobs_that_the_local_model_would() {
+    let desk = Desk::new();
+    let served = crate::proxy::Served::start(&desk, "--model model");
+    let process = |name: &str, server: &str| {
+        let flags =
+            format!("--env.total_steps 3 --max-tokens 6 --env.data_path_to_save_groups {name} {server}");
+        desk.run(&format!("env process yes.jsonl --reward exact {flags}"))
+    };
+    let at = |kind: &str| {
+        format!("--openai.base_url {}/v1 --openai.model_name model --openai.server_type {kind}", served.url)
+    };
+    let rows = |name: &str, server: &str| {
+        process(name, server).ok();
+        Vec::from_iter(
+            desk.lines(name)
+                .iter()
+                .map(|it| json!([it["tokens"], it["masks"], it["inference_logprobs"], it["retokenized"]])),
+        )
+    };
+    let greedy = "--env.agent_temperature 0";
+    let local = rows("local.jsonl", &format!("--model model {greedy}"));
+    assert!(local[0][2].is_array() && local[0][3] == false);
+    for kind in ["vllm", "sglang"] {
+        assert_eq!(rows(&format!("{kind}.jsonl"), &format!("{} {greedy}", at(kind))), local, "{kind}");
+    }
+    process("none.jsonl", &at("tgi")).fails(2, &["use openai, vllm or sglang"]);
+}

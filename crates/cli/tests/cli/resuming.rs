@@ -10,9 +10,12 @@ fn start(desk: &Desk, flags: &str) -> Child {
     start_run(desk, &format!("{TRAIN} {SLOW} {flags}"))
 }
 
-/// Returns once the run has reported its seventh step.
 pub fn start_run(desk: &Desk, line: &str) -> Child {
-    let mut command = desk.command(line);
+    start_command(&mut desk.command(line))
+}
+
+/// Returns once the run has reported its seventh step.
+pub fn start_command(command: &mut Command) -> Child {
     let mut child = command.stderr(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap();
     assert!(
         BufReader::new(child.stderr.take().unwrap()).lines().any(|line| line.unwrap().starts_with("step 7/"))

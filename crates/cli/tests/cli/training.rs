@@ -133,3 +133,17 @@ fn doctor_names_the_kernel_path_and_fails_on_a_broken_config() {
     let report = desk.run("doctor");
     assert_eq!((report.status, &report.json["ok"]), (1, &json!(false)));
 }
+
+#[test]
+fn a_preset_yields_to_flags_and_scores_on_the_way_change_no_weight() {
+    let desk = Desk::new();
+    let flags = "--steps 4 --lr 1e-3 --max-tokens 6 --batch-size 16 --rank 4 --model model";
+    let run = desk.train(&format!("--preset standard {flags} --eval-every 2 --name scored")).ok();
+    let config = ["group_size", "max_length", "checkpoint_every", "steps"].map(|key| &run["config"][key]);
+    assert_eq!(config, [16, 9000, 25, 4]);
+    assert_eq!(series(&run, "eval/success")[2..], [None, run["after"]["success"].as_f64()]);
+    desk.train(&format!("--group-size 16 {flags} --name plain")).ok();
+    assert!(desk.weights("scored") == desk.weights("plain"));
+    assert_eq!(desk.train("--preset quick").ok()["planned_steps"], 10);
+    desk.train("--preset fast").fails(2, &["standard", "quick"]);
+}

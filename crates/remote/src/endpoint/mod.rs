@@ -3,6 +3,7 @@
 #[cfg(test)]
 mod tests;
 mod throttle;
+mod tokens;
 
 use std::num::NonZero;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -66,13 +67,20 @@ pub struct Settings {
 
 struct Shared {
     settings: Settings,
-    url: Url,
+    base: Url,
+    chat: Route,
     client: Client,
     /// OpenAI's reasoning models refuse `max_tokens` and a temperature, while Ollama ignores
     /// `max_completion_tokens`. Only a refusal tells them apart.
     is_reasoning: AtomicBool,
     has_answered: AtomicBool,
     throttle: Throttle,
+}
+
+struct Route {
+    url: Url,
+    /// For a server that lacks it, if that need not be the fault of the URL.
+    cure: Option<&'static str>,
 }
 
 enum Error {
@@ -86,8 +94,8 @@ impl Endpoint {
     /// The error says which setting is wrong.
     pub fn new(settings: Settings) -> Result<Self, String> {
         let base = Url::parse(&settings.base_url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let mut url =
-            base.ok_or("--base-url is not an HTTP URL; give one such as http://localhost:11434/v1")?;
+        let base = base.ok_or("--base-url is not an HTTP URL; give one such as http://localhost:11434/v1")?;
+        let mut url = base.clone();
         url.set_path(&format!("{}/chat/completions", url.path().trim_end_matches('/')));
         if settings.key.as_ref().is_some_and(|key| !key.bytes().all(|byte| byte.is_ascii_graphic())) {
             let name = &settings.key_name;
@@ -102,7 +110,8 @@ impl Endpoint {
             .map_err(|error| format!("cannot set up HTTPS: {}", root_cause(&error)))?;
         let patience = Patience { retry: settings.retry, longest_wait: LONGEST_WAIT };
         let (is_reasoning, has_answered, throttle) = Default::default();
-        let shared = Arc::new(Shared { settings, url, client, is_reasoning, has_answered, throttle });
+        let chat = Route { url, cure: None };
+        let shared = Arc::new(Shared { settings, base, chat, client, is_reasoning, has_answered, throttle });
         Ok(Self { shared, patience })
     }
 
@@ -116,6 +125,35 @@ impl Endpoint {
     pub fn pace(&self) -> Pace {
         self.shared.throttle.pace()
     }
+
+    /// Asks with each body, so many at once.
+    fn each<T: Send + 'static>(
+        &self,
+        bodies: Arc<[Value]>,
+        ask: impl Fn(&Shared, &Value, Patience) -> Result<T, Error> + Clone + Send + 'static,
+    ) -> Vec<Result<T, Error>> {
+        let (taken, (sender, receiver)) = (Arc::new(AtomicUsize::new(0)), mpsc::channel());
+        // The workers are not joined, so that an interrupt need not wait for a slow reply.
+        for sender in std::iter::repeat_n(sender, self.shared.settings.concurrency.get().min(bodies.len())) {
+            let (shared, bodies, taken) = (Arc::clone(&self.shared), Arc::clone(&bodies), Arc::clone(&taken));
+            let (patience, ask) = (self.patience, ask.clone());
+            std::thread::spawn(move || {
+                let indices = std::iter::repeat_with(|| taken.fetch_add(1, Ordering::Relaxed));
+                let mut replies =
+                    indices.map_while(|index| Some((index, ask(&shared, bodies.get(index)?, patience))));
+                replies.all(|reply| sender.send(reply).is_ok())
+            });
+        }
+        let mut replies = Vec::from_iter(bodies.iter().map(|_| Err(Error::Interrupted)));
+        loop {
+            match receiver.recv_timeout(POLL) {
+                Ok((index, reply)) => replies[index] = reply,
+                Err(mpsc::RecvTimeoutError::Timeout) if !self.shared.settings.interrupt.is_raised() => {}
+                Err(_) => break,
+            }
+        }
+        replies
+    }
 }
 
 impl Policy for Endpoint {
@@ -125,26 +163,7 @@ impl Policy for Endpoint {
 
     fn reply_each(&mut self, requests: &[ReplyRequest<'_>]) -> Vec<Result<Reply, PolicyError>> {
         let bodies: Arc<[Value]> = requests.iter().map(|request| self.shared.body(request)).collect();
-        let (taken, (sender, receiver)) = (Arc::new(AtomicUsize::new(0)), mpsc::channel());
-        // The workers are not joined, so that an interrupt need not wait for a slow reply.
-        for sender in std::iter::repeat_n(sender, self.shared.settings.concurrency.get().min(bodies.len())) {
-            let (shared, bodies, taken) = (Arc::clone(&self.shared), Arc::clone(&bodies), Arc::clone(&taken));
-            let patience = self.patience;
-            std::thread::spawn(move || {
-                let indices = std::iter::repeat_with(|| taken.fetch_add(1, Ordering::Relaxed));
-                let mut replies =
-                    indices.map_while(|index| Some((index, shared.ask(bodies.get(index)?, patience))));
-                replies.all(|reply| sender.send(reply).is_ok())
-            });
-        }
-        let mut replies = Vec::from_iter(requests.iter().map(|_| Err(Error::Interrupted)));
-        loop {
-            match receiver.recv_timeout(POLL) {
-                Ok((index, reply)) => replies[index] = reply,
-                Err(mpsc::RecvTimeoutError::Timeout) if !self.shared.settings.interrupt.is_raised() => {}
-                Err(_) => break,
-            }
-        }
+        let replies = self.each(bodies, Shared::ask);
         replies.into_iter().enumerate().map(|(index, reply)| reply.map_err(|error| error.at(index))).collect()
     }
 
@@ -177,7 +196,6 @@ impl Shared {
     fn ask(&self, body: &Value, patience: Patience) -> Result<Reply, Error> {
         let follows_tools =
             body["messages"].as_array().and_then(|all| all.last()).is_some_and(|it| it["role"] == "tool");
-        let is_overflow = |cause: &str| OVERFLOWS.iter().any(|words| cause.to_lowercase().contains(words));
         match self.ask_in_its_terms(body, patience) {
             Err(Error::Prompt(cause)) if follows_tools && is_overflow(&cause) => {
                 Ok(Reply { usage: Some(Usage::default()), ..Reply::new("", StopReason::Length) })
@@ -187,7 +205,7 @@ impl Shared {
     }
 
     fn ask_in_its_terms(&self, body: &Value, patience: Patience) -> Result<Reply, Error> {
-        let send = |body: &Value| self.send(body, patience);
+        let send = |body: &Value| self.send(&self.chat, body, patience, read_reply);
         if !self.is_reasoning.load(Ordering::Relaxed) {
             match send(body) {
                 Err(Error::Prompt(cause)) if cause.contains("Use 'max_completion_tokens'") => {
@@ -204,13 +222,26 @@ impl Shared {
         )
     }
 
-    fn send(&self, body: &Value, Patience { retry, longest_wait }: Patience) -> Result<Reply, Error> {
+    /// `read` gives nothing for a body that is no answer.
+    fn send<T>(
+        &self,
+        route: &Route,
+        body: &Value,
+        Patience { retry, longest_wait }: Patience,
+        read: impl Fn(&[u8]) -> Option<T>,
+    ) -> Result<T, Error> {
         let (interrupt, mut tries) = (&self.settings.interrupt, 0);
         retry.run(interrupt, || {
             let pass = self.throttle.admit(interrupt).map_err(Error::from)?;
             tries += 1;
-            let (status, outcome) = match self.post(body) {
-                Ok((status, headers, body)) => self.read(status, &headers, &body),
+            let (status, outcome) = match self.post(&route.url, body) {
+                Ok((status, headers, body)) => match status.is_success().then(|| read(&body)).flatten() {
+                    Some(answer) => (status, Ok(answer)),
+                    None => {
+                        let (status, cause) = failure(status, &body);
+                        (status, Err(self.refusal(route, status, &headers, &cause)))
+                    }
+                },
                 Err(error)
                     if tries <= self.settings.retry.retries || self.has_answered.load(Ordering::Relaxed) =>
                 {
@@ -233,8 +264,8 @@ impl Shared {
         })
     }
 
-    fn post(&self, body: &Value) -> reqwest::Result<(StatusCode, HeaderMap, Vec<u8>)> {
-        let mut request = self.client.post(self.url.clone()).header("x-clotho-tag", self.settings.tag);
+    fn post(&self, url: &Url, body: &Value) -> reqwest::Result<(StatusCode, HeaderMap, Vec<u8>)> {
+        let mut request = self.client.post(url.clone()).header("x-clotho-tag", self.settings.tag);
         if let Some(key) = &self.settings.key {
             request = request.bearer_auth(key);
         }
@@ -244,37 +275,14 @@ impl Shared {
         Ok((response.status(), response.headers().clone(), response.bytes()?.into()))
     }
 
-    /// With the status that the server meant.
-    fn read(
-        &self,
-        status: StatusCode,
-        headers: &HeaderMap,
-        body: &[u8],
-    ) -> (StatusCode, Result<Reply, Failure<Error>>) {
-        let Choice { message, outcome } = Dialect::Chat.read_reply(status.as_u16(), body).swap_remove(0);
-        if outcome.failed() {
-            let cause = outcome.error.as_deref().unwrap_or("the reply was cancelled");
-            let status = if status.is_success() { hidden_status(body) } else { status };
-            return (status, Err(self.refusal(status, headers, cause)));
-        }
-        let is_cut = matches!(outcome.finish_reason, Some(Finish::Length | Finish::ContentFilter));
-        let thinking = message.reasoning.map(|thinking| format!("<think>\n{thinking}\n</think>\n"));
-        let stop = if is_cut { StopReason::Length } else { StopReason::Stop };
-        let reply = Reply {
-            calls: message.tool_calls,
-            usage: outcome.usage,
-            ..Reply::new(thinking.unwrap_or_default() + &message.content, stop)
-        };
-        (status, Ok(reply))
-    }
-
-    fn refusal(&self, status: StatusCode, headers: &HeaderMap, cause: &str) -> Failure<Error> {
+    fn refusal(&self, route: &Route, status: StatusCode, headers: &HeaderMap, cause: &str) -> Failure<Error> {
         let Settings { key, key_name, .. } = &self.settings;
         let cure = match (status.as_u16(), key) {
             (401 | 403, None) => format!("set {key_name}, or name another variable with --key-env"),
             (401 | 403, Some(_)) => {
                 format!("check the key in {key_name}, or name another variable with --key-env")
             }
+            (404 | 405 | 502, _) if let Some(cure) = route.cure => cure.into(),
             (402, _) => "add credit to the account".into(),
             (400 | 413 | 422, _) => "check --model, and that it can take a prompt of this length".into(),
             (429, _) => "try again later, or lower --concurrency".into(),
@@ -299,8 +307,31 @@ impl Shared {
 
     /// The rest of the URL may hold a password or a token.
     fn origin(&self) -> String {
-        self.url.origin().ascii_serialization()
+        self.base.origin().ascii_serialization()
     }
+}
+
+fn read_reply(body: &[u8]) -> Option<Reply> {
+    let Choice { message, outcome } = Dialect::Chat.read_reply(200, body).swap_remove(0);
+    let is_cut = matches!(outcome.finish_reason, Some(Finish::Length | Finish::ContentFilter));
+    let thinking = message.reasoning.map(|thinking| format!("<think>\n{thinking}\n</think>\n"));
+    let stop = if is_cut { StopReason::Length } else { StopReason::Stop };
+    (!outcome.failed()).then(|| Reply {
+        calls: message.tool_calls,
+        usage: outcome.usage,
+        ..Reply::new(thinking.unwrap_or_default() + &message.content, stop)
+    })
+}
+
+/// The status that the server meant, and its reason.
+fn failure(status: StatusCode, body: &[u8]) -> (StatusCode, String) {
+    let outcome = Dialect::Chat.read_reply(status.as_u16(), body).swap_remove(0).outcome;
+    let cause = outcome.error.unwrap_or("the reply was cancelled or incomplete".into());
+    (if status.is_success() { hidden_status(body) } else { status }, cause)
+}
+
+fn is_overflow(cause: &str) -> bool {
+    OVERFLOWS.iter().any(|words| cause.to_lowercase().contains(words))
 }
 
 /// OpenRouter and llama.cpp put the status of an error that came after the headers into its `code`.
@@ -314,8 +345,16 @@ impl Error {
     fn at(self, index: usize) -> PolicyError {
         match self {
             Self::Prompt(reason) => PolicyError::Prompt { index, reason },
-            Self::Endpoint(message) => BackendError::Failed(message.into()).into(),
-            Self::Interrupted => BackendError::Interrupted.into(),
+            other => BackendError::from(other).into(),
+        }
+    }
+}
+
+impl From<Error> for BackendError {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Prompt(message) | Error::Endpoint(message) => Self::Failed(message.into()),
+            Error::Interrupted => Self::Interrupted,
         }
     }
 }

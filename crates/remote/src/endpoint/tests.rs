@@ -1,8 +1,9 @@
 use std::sync::{Barrier, Mutex};
 
-use clotho_core::{Message, Role};
+use clotho_core::{Message, Role, Sample, SampleRequest, SampledToken};
 
 use super::*;
+use crate::ServerType;
 use crate::mock::{Request, Response, Server};
 
 const KEY: &str = "an-endpoint-key";
@@ -141,4 +142,40 @@ fn a_null_among_the_extra_fields_takes_that_field_away() {
     ask(Settings { extra, ..settings(&server) }, &["a"]).remove(0).unwrap();
     let messages = json!([{ "role": "user", "content": "a" }]);
     assert_eq!(body(&seen.lock().unwrap()[0]), json!({ "model": "m", "messages": messages }));
+}
+
+#[test]
+fn token_routes_ask_for_the_whole_distribution_and_never_take_a_failure_for_a_sample() {
+    let meta = |finish: &str| {
+        let info = json!({ "output_token_logprobs": [[-0.5, 7, null]], "finish_reason": { "type": finish } });
+        Response::new(200, json!({ "meta_info": info }).to_string())
+    };
+    let (server, seen) = scripted([
+        meta("abort"),
+        meta("stop"),
+        refused(400, 400, "This model's maximum context length is 2 tokens"),
+        refused(404, 404, "Not Found"),
+    ]);
+    let endpoint = Endpoint::new(Settings { model: "base:tuned".into(), ..settings(&server) }).unwrap();
+    let asked = [SampleRequest {
+        prompt: vec![1, 2],
+        max_tokens: 3,
+        temperature: 1.0,
+        stop_tokens: vec![7],
+        seed: 5,
+    }];
+    let tokens = vec![SampledToken { id: 7, logprob: -0.5 }];
+    assert_eq!(
+        endpoint.sample(ServerType::Sglang, &asked).unwrap(),
+        [Sample { tokens, stop: StopReason::Stop }]
+    );
+    assert_eq!(endpoint.sample(ServerType::Vllm, &asked).unwrap()[0].stop, StopReason::Length);
+    let error = endpoint.sample(ServerType::Sglang, &asked).unwrap_err().to_string();
+    assert!(error.contains("--openai.server_type"), "{error}");
+
+    let seen = seen.lock().unwrap();
+    let (sglang, vllm) = (body(&seen[1]), body(&seen[2]));
+    assert_eq!([&seen[1].path, &seen[2].path], ["/generate", "/v1/completions"]);
+    assert_eq!(json!([sglang["lora_path"], sglang["sampling_params"]["top_k"]]), json!(["tuned", -1]));
+    assert_eq!(json!([vllm["prompt"], vllm["top_p"], vllm["return_token_ids"]]), json!([[1, 2], 1, true]));
 }

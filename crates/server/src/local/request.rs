@@ -60,6 +60,8 @@ impl Request {
             },
             seed: body.get("seed").or_else(|_| body.get("seed").map(|seed| seed.map(i64::cast_unsigned)))?,
             stop: body.stops()?,
+            stop_tokens: body.get("stop_token_ids")?.unwrap_or_default(),
+            returns_ids: body.get("return_token_ids")?.unwrap_or(false),
             input,
             n,
             logprobs,

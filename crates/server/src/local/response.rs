@@ -14,6 +14,7 @@ pub struct Writer {
     /// For completions, the characters in each prompt, which `text_offset` counts from.
     prompts: Option<Vec<usize>>,
     logprobs: bool,
+    returns_ids: bool,
     include_usage: bool,
 }
 
@@ -31,6 +32,7 @@ impl Writer {
             n: order.n,
             prompts,
             logprobs: order.logprobs.is_some(),
+            returns_ids: order.returns_ids,
             include_usage: *include_usage,
         }
     }
@@ -100,7 +102,16 @@ impl Writer {
             }
         };
         let logprobs = self.logprobs.then_some(logprobs);
-        json!({ "index": index, key: reply, "logprobs": logprobs, "finish_reason": piece.finish })
+        let mut choice =
+            json!({ "index": index, key: reply, "logprobs": logprobs, "finish_reason": piece.finish });
+        // As in vLLM, these have the token that ended the reply too.
+        if self.returns_ids {
+            choice["token_ids"] = piece.sampled.iter().map(|token| token.id).collect();
+            if let Some(logprobs) = choice.pointer_mut("/logprobs/token_logprobs") {
+                *logprobs = piece.sampled.iter().map(|token| token.logprob).collect();
+            }
+        }
+        choice
     }
 }
 

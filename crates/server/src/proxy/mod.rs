@@ -50,6 +50,9 @@ pub(crate) async fn answer(State(proxy): State<Arc<Proxy>>, request: Request) ->
     let is_plain_proxy = proxy.upstream.is_some() && proxy.model.is_none();
     match (&head.method, Dialect::at(head.uri.path())) {
         (&Method::POST, Some(dialect)) => proxy.converse(dialect, &head, read_body(body).await?).await,
+        (&Method::POST, _) if head.uri.path() == "/generate" && !is_plain_proxy => {
+            proxy.local.generate(read_body(body).await?).await
+        }
         (&Method::GET, _) if head.uri.path().starts_with("/v1/models") && !is_plain_proxy => {
             proxy.models(&head).await
         }

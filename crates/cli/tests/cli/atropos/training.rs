@@ -40,6 +40,7 @@ fn env_serve_teaches_a_run_through_the_api_and_both_end() {
     assert!(success(&run["before"]) < 0.5 && success(&run["after"]) > 0.9, "{run}");
     assert_eq!(json!([env["name"], env["evaluations"][0][0].as_u64().unwrap() / 10]), json!(["yes_0", 1]));
     assert!(series(&run, "policy/staleness_max").iter().all(|age| age.unwrap() <= 3.0));
+    assert!(env["retokenized"] == 0 && series(&run, "logprobs/diff_max")[0].unwrap() < 1e-5, "{env}");
     assert_eq!(api.queue()["environments"][0]["status"], "disconnected");
     assert_eq!(api.queue()["lent"], 0);
 }
@@ -215,8 +216,9 @@ fn a_file_of_tinker_atropos_is_read_unchanged_and_flags_outrank_it() {
     run.says("step 1/");
     let env = desk.run("env serve yes.jsonl --reward exact --config recipe.yaml").ok();
     let run = run.finish().ok();
-    let config = ["rank", "lr", "steps", "max_tokens", "loss"].map(|key| &run["config"][key]);
-    assert_eq!(json!(config), json!([4, 4e-3, 2, 5, "importance-sampling"]));
+    let config =
+        ["rank", "lr", "steps", "max_tokens", "loss", "wandb", "wandb_name"].map(|key| &run["config"][key]);
+    assert_eq!(json!(config), json!([4, 4e-3, 2, 5, "importance-sampling", false, "run"]));
     assert!(env["step"] == 2 && !run.to_string().contains("mellon"));
 }
 
