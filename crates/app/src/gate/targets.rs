@@ -3,7 +3,8 @@
 //! An adapter is loaded under its own name, and not over the last one: vLLM's prefix cache goes by the
 //! name, and would answer from the old weights.
 
-use clotho_remote::adapters::{AdapterHost, LoadError, ServerType};
+use clotho_remote::ServerType;
+use clotho_remote::adapters::{AdapterHost, LoadError};
 use serde::{Deserialize, Serialize};
 
 use super::Live;

@@ -40,7 +40,9 @@ pub fn stream_items(source: &Source, file: &Path, services: &dyn Services) -> Re
     let columns = if source.env.is_empty() { &COLUMNS[..1 + usize::from(rule.is_some())] } else { &[] };
     let mut profile = match Definition::of(&source.env, services.home()) {
         _ if source.env.is_empty() => super::profile(Path::new(FLAGS), "{}", source)?,
-        Definition::Bundled(..) | Definition::Yaml(_) => crate::profile(source, services)?,
+        Definition::Bundled(..) | Definition::Yaml(_) | Definition::Atropos(_) => {
+            crate::profile(source, services)?
+        }
         Definition::Python(_) | Definition::Quiz => return held(source, file, services),
     };
     if let Some(rule) = rule {
