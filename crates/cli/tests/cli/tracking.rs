@@ -79,7 +79,7 @@ fn an_outage_a_bad_key_or_offline_mode_leaves_the_run_whole_for_a_later_upload()
     for (status, mode, warning) in [(503, "", "503"), (401, "", "WANDB_API_KEY"), (200, "offline", "")] {
         let (desk, wandb) = (Desk::new(), Wandb::start());
         wandb.status.store(status, Ordering::Relaxed);
-        let mut command = wandb.command(&desk, &format!("{TRAIN} {SLOW} --steps 3 --env.use_wandb true"));
+        let mut command = wandb.command(&desk, &format!("{TRAIN} --steps 3 --env.use_wandb true"));
         let outcome = Outcome::of(command.env("WANDB_MODE", mode));
         assert!(outcome.stderr.contains(warning) && outcome.stderr.contains("run sync") == mode.is_empty());
         assert_eq!((&outcome.ok()["steps"], wandb.server.seen().is_empty()), (&json!(3), mode == "offline"));

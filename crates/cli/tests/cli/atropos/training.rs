@@ -40,7 +40,11 @@ fn env_serve_teaches_a_run_through_the_api_and_both_end() {
     assert!(success(&run["before"]) < 0.5 && success(&run["after"]) > 0.9, "{run}");
     assert_eq!(json!([env["name"], env["evaluations"][0][0].as_u64().unwrap() / 10]), json!(["yes_0", 1]));
     assert!(series(&run, "policy/staleness_max").iter().all(|age| age.unwrap() <= 3.0));
-    assert!(env["retokenized"] == 0 && series(&run, "logprobs/diff_max")[0].unwrap() < 1e-5, "{env}");
+    assert!(
+        env["retokenized"] == 0
+            && series(&run, "logprobs/diff_max").into_iter().flatten().next().unwrap() < 1e-5,
+        "{env}"
+    );
     assert_eq!(api.queue()["environments"][0]["status"], "disconnected");
     assert_eq!(api.queue()["lent"], 0);
 }
