@@ -24,7 +24,7 @@ use_venv() {
 # Hermes and LiteLLM pin other versions of `openai`, so each has an environment of its own.
 use_hermes() {
     export CLOTHO_HERMES_VENV=${CLOTHO_HERMES_VENV:-.venv-hermes}
-    make_venv "$CLOTHO_HERMES_VENV" hermes-agent==0.19.0
+    make_venv "$CLOTHO_HERMES_VENV" 'hermes-agent[mcp]==0.19.0'
 }
 
 use_atropos() {

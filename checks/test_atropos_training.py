@@ -112,7 +112,9 @@ def test_one_command_with_vllm(clotho: Clotho) -> None:
     python = programs() / "python"
     flags: list[str | Path] = ["--python", python, "--lr", "3e-4", "--openai.server_type", "vllm"]
     with ours(clotho, "trainer", "train", "grpo", EXAMPLE, *flags) as trainer:
-        assert_learned(clotho, trainer.finish())
+        run = trainer.finish()
+    assert any("env/tickets_0_train/completion_lengths" in step for step in run["metrics"])
+    assert_learned(clotho, run)
 
 
 def test_one_command_resumes_after_a_kill_that_leaves_no_child(clotho: Clotho, tmp_path: Path) -> None:

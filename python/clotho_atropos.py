@@ -9,6 +9,7 @@ import asyncio
 import inspect
 import json
 import logging
+import math
 import os
 import re
 import signal
@@ -16,6 +17,7 @@ import sys
 import threading
 import traceback
 from importlib import import_module, util
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -56,12 +58,29 @@ def configure(cls: Any, order: Json) -> tuple[Any, Any]:
     config, servers = cls.config_init()
     own = (servers[0] if isinstance(servers, list) else servers).model_dump()
     name = config.wandb_name or cls.name or cls.__name__
-    env = config.model_dump() | {"use_wandb": False, "wandb_name": name} | order["env"]
+    env = config.model_dump() | {"wandb_name": name} | order["env"] | {"use_wandb": True}
     server = own | order["openai"]
     # With the other types the library gets no token ids.
     if server["server_type"] not in ("sglang", "vllm"):
         server["server_type"] = "vllm"
     return type(config)(**env), import_module("atroposlib.envs.base").APIServerConfig(**server)
+
+
+def own_fields(config: Any) -> list[Json]:
+    common, values = (
+        import_module("atroposlib.envs.base").BaseEnvConfig.model_fields,
+        config.model_dump(mode="json"),
+    )
+    return [
+        {
+            "name": name,
+            "kind": field.annotation.__name__ if type(field.annotation) is type else str(field.annotation),
+            "description": field.description or "",
+            "value": values.get(name),
+        }
+        for name, field in type(config).model_fields.items()
+        if name not in common
+    ]
 
 
 def describe(file: Path, order: Json) -> Json:
@@ -72,14 +91,27 @@ def describe(file: Path, order: Json) -> Json:
                 raise UnusableError(
                     f"there is no --{group}.{key}; there are: {' '.join(type(config).model_fields)}"
                 )
-        return {"config": cls.config_init()[0].model_dump(include=set(SHARED))}
+        config = cls.config_init()[0]
+        return {"config": config.model_dump(include=set(SHARED)), "fields": own_fields(config)}
     except UnusableError as error:
         return {"error": str(error)}
     except Exception:  # noqa: BLE001 - it is the user's code
         return {"error": traceback.format_exc()}
 
 
+def divert_wandb(file: Path) -> None:
+    """Its figures join the run's own metrics, which the trainer keeps, and uploads if it is asked to."""
+
+    def log(figures: Json, *_: Any, **__: Any) -> None:
+        kept = {name: float(it) for name, it in figures.items() if isinstance(it, Real) and math.isfinite(it)}
+        with file.open("a") as lines:
+            lines.write(json.dumps(kept) + "\n")
+
+    vars(import_module("wandb")).update(init=lambda *_, **__: None, log=log)
+
+
 def serve(file: Path, order: Json) -> None:
+    divert_wandb(Path(order["figures"]))
     cls = find_class(file)
     config, server = configure(cls, order)
     asyncio.run(cls(config=config, server_configs=[server], slurm=False, testing=False).env_manager())

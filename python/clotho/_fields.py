@@ -17,11 +17,13 @@ class FieldInfo:
     default: Any
     default_factory: Callable[[], Any] | None
     bounds: dict[str, float]
+    description: str | None = None
 
 
 def Field(default: Any = ..., *, default_factory: Callable[[], Any] | None = None, **more: Any) -> Any:
     """A default, with bounds (`ge`, `gt`, `le`, `lt`) and notes such as `description`."""
-    return FieldInfo(default, default_factory, {name: more[name] for name in BOUNDS if name in more})
+    bounds = {name: more[name] for name in BOUNDS if name in more}
+    return FieldInfo(default, default_factory, bounds, more.get("description"))
 
 
 class Model:
@@ -47,6 +49,18 @@ class Model:
         return f"{type(self).__name__}({self.model_dump()})"
 
 
+def type_name(kind: Any) -> str:
+    return kind.__name__ if type(kind) is type else str(kind).replace("typing.", "")
+
+
+def declared(cls: type) -> dict[str, tuple[Any, str | None]]:
+    """Each field's type and description, whether or not the class is pydantic's."""
+    if fields := getattr(cls, "model_fields", None):
+        return {name: (field.annotation, field.description) for name, field in fields.items()}
+    kinds = get_type_hints(cls).items()
+    return {name: (kind, getattr(getattr(cls, name, None), "description", None)) for name, kind in kinds}
+
+
 def checked(value: Any, kind: Any, default: Any) -> Any:
     """`...` is a value or a default that was not given."""
     field = default if isinstance(default, FieldInfo) else FieldInfo(default, None, {})
@@ -59,8 +73,7 @@ def checked(value: Any, kind: Any, default: Any) -> Any:
     try:
         value = converted(value, kind)
     except (TypeError, ValueError):
-        wanted = kind.__name__ if type(kind) is type else str(kind).replace("typing.", "")
-        raise ValueError(f"is {value!r}; it must be {wanted}") from None
+        raise ValueError(f"is {value!r}; it must be {type_name(kind)}") from None
     for name, bound in field.bounds.items():
         if value is not None and not getattr(operator, name)(value, bound):
             raise ValueError(f"is {value!r}; it must be {BOUNDS[name]} {bound}")

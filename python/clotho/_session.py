@@ -16,6 +16,7 @@ from clotho._bridge import Json, current
 from clotho._config import APIServerConfig, Config
 from clotho._context import ToolContext
 from clotho._environment import Environment, read_rows
+from clotho._fields import declared, type_name
 from clotho._items import Items, outcome
 from clotho._loop import read_result
 
@@ -49,6 +50,7 @@ class Session:
             "name": cls.name or Path(file).stem,
             "config": self.config.model_dump(),
             "chosen": chosen_fields(self.config),
+            "fields": own_fields(self.config),
             "undeclared": list(self.config.model_extra),
             "servers": [{key: getattr(server, key, None) for key in ours} for server in self.servers],
             "uses_server": any(".server" in source_of(base) for base in classes),
@@ -169,8 +171,8 @@ def chosen_class(module: ModuleType, file: Path) -> type[Environment]:
             )
 
 
-def changed(config: Config, declared: type[Config], changes: Json) -> Config:
-    cls = declared if issubclass(declared, type(config)) else type(config)
+def changed(config: Config, named: type[Config], changes: Json) -> Config:
+    cls = named if issubclass(named, type(config)) else type(config)
     for name in ("enabled_toolsets", "disabled_toolsets"):
         if isinstance(changes.get(name), str):
             changes[name] = changes[name].split(",")
@@ -187,8 +189,18 @@ def changed(config: Config, declared: type[Config], changes: Json) -> Config:
 def chosen_fields(config: Config) -> set[str]:
     """Those that somebody set. The others leave Clotho's own defaults in force."""
     subclasses = [base for base in type(config).__mro__ if base not in Config.__mro__]
-    declared = {name for base in subclasses for name in (*inspect.get_annotations(base), *vars(base))}
-    return config.model_fields_set | declared.intersection(config.model_dump())
+    own = {name for base in subclasses for name in (*inspect.get_annotations(base), *vars(base))}
+    return config.model_fields_set | own.intersection(config.model_dump())
+
+
+def own_fields(config: Config) -> list[Json]:
+    """Those that its class adds to ours."""
+    ours, values = declared(Config), config.model_dump()
+    return [
+        {"name": name, "kind": type_name(kind), "description": description or "", "value": values[name]}
+        for name, (kind, description) in declared(type(config)).items()
+        if name not in ours and name in values
+    ]
 
 
 def source_of(cls: type) -> str:

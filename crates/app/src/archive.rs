@@ -39,12 +39,16 @@ impl App {
         if let Some(redactor) = self.redactor.get() {
             return Ok(Arc::clone(redactor));
         }
-        let Redact { patterns } = self.section("redact", &Overrides::default())?;
+        let redactor = self.redactor_with(&Overrides::default())?;
+        Ok(Arc::clone(self.redactor.get_or_init(|| redactor.into())))
+    }
+
+    pub(crate) fn redactor_with(&self, overrides: &Overrides) -> Result<Redactor> {
+        let Redact { patterns } = self.section("redact", overrides)?;
         let variables = std::env::vars_os()
             .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-        let redactor = Redactor::new(&patterns, variables.chain(self.keys.clone()))
-            .map_err(|why| AppError::Input(format!("{}: {why}", self.home.config().display())))?;
-        Ok(Arc::clone(self.redactor.get_or_init(|| redactor.into())))
+        Redactor::new(&patterns, variables.chain(self.keys.clone()))
+            .map_err(|why| AppError::Input(format!("{}: {why}", self.home.config().display())))
     }
 
     pub(crate) fn store(&self) -> Result<Store> {

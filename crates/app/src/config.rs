@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 
 use crate::{App, AppError, Result};
 
-const SECTIONS: [&str; 7] = ["api", "batch", "gate", "improve", "judge", "redact", "serve"];
+pub(crate) const SECTIONS: [&str; 8] = ["api", "batch", "gate", "improve", "judge", "mcp", "redact", "serve"];
 
 type Changes = Map<String, Value>;
 /// One source's changes, with its file.

@@ -35,6 +35,14 @@ impl Home {
         self.0.join("gate")
     }
 
+    pub fn logs(&self) -> PathBuf {
+        self.0.join("logs")
+    }
+
+    pub fn dotenv(&self) -> PathBuf {
+        self.0.join(".env")
+    }
+
     pub fn database(&self) -> PathBuf {
         self.0.join("clotho.db")
     }
@@ -46,11 +54,14 @@ impl Home {
     /// Keys from our `.env`, and then from Hermes's. They are not put into the process's
     /// environment, where a child would inherit them.
     pub fn keys(&self) -> HashMap<String, String> {
-        let files =
-            folder("HERMES_HOME", ".hermes").into_iter().chain([self.0.clone()]).map(|dir| dir.join(".env"));
+        let files = hermes_home().map(|dir| dir.join(".env")).into_iter().chain([self.dotenv()]);
         let texts = Vec::from_iter(files.filter_map(|file| clotho_datasets::read_text(&file).ok()));
         texts.iter().flat_map(|text| dotenvy::from_read_iter(text.as_bytes())).flatten().collect()
     }
+}
+
+pub(crate) fn hermes_home() -> Option<PathBuf> {
+    folder("HERMES_HOME", ".hermes")
 }
 
 fn folder(variable: &str, default: &str) -> Option<PathBuf> {

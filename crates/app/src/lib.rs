@@ -8,6 +8,7 @@ pub mod batch;
 pub mod comparing;
 pub mod compressing;
 mod config;
+mod configuring;
 mod corpus;
 mod course;
 pub mod delivering;
@@ -22,6 +23,7 @@ pub mod feeding;
 mod files;
 pub mod gate;
 mod home;
+mod html;
 pub mod importing;
 pub mod improving;
 pub mod judging;
@@ -33,13 +35,16 @@ mod preset;
 pub mod processing;
 pub mod queue;
 mod recorder;
+pub mod reporting;
 mod rewarding;
 mod runs;
 mod services;
 pub mod serving;
 mod settings;
+pub mod skills;
 mod task;
 mod tinker;
+pub mod toolkit;
 mod tracking;
 mod training;
 mod voice;
@@ -58,6 +63,7 @@ use clotho_remote::Hub;
 pub use clotho_store::{Added, Agreement, Facets, Feedback, Filter, Forgotten, Listing, Pair, Rated};
 pub use clotho_train::{Metrics, Objective, Score};
 pub use config::Overrides;
+pub use configuring::Configuration;
 pub use corpus::{Census, Lineage, Stock};
 pub use doctor::{Check, Finding};
 pub use erasing::{Affected, Erased};
@@ -67,13 +73,16 @@ pub use event::Event;
 use home::Home;
 pub use recorder::{Health, Recorder};
 pub use rewarding::Teacher;
-pub use runs::{RunDetail, RunInfo, Status};
+pub use runs::{Detached, Log, Logs, RunDetail, RunInfo, Status};
+use serde_json::Value;
 pub use services::Remote;
 pub use tracking::Synced;
-pub use training::Trained;
+pub use training::{Assignment, Trained};
 use voice::Voice;
 
 type Result<T, E = AppError> = std::result::Result<T, E>;
+
+type Observer = Arc<dyn Fn(Event<'_>) + Send + Sync>;
 
 pub struct App {
     home: Home,
@@ -82,7 +91,9 @@ pub struct App {
     hub: Hub,
     interrupt: Interrupt,
     listen: Option<feeding::Listen>,
-    observer: Arc<dyn Fn(Event<'_>) + Send + Sync>,
+    observer: Observer,
+    /// Is told what concerns a trajectory API, in place of the other.
+    api_observer: Option<Observer>,
 }
 
 impl App {
@@ -96,7 +107,30 @@ impl App {
             .on_progress(move |it| {
                 downloads(Event::Downloading { file: &it.file, done: it.done, total: it.total })
             });
-        Ok(Self { home, keys, redactor: OnceLock::new(), hub, interrupt, listen: None, observer })
+        Ok(Self {
+            home,
+            keys,
+            redactor: OnceLock::new(),
+            hub,
+            interrupt,
+            listen: None,
+            observer,
+            api_observer: None,
+        })
+    }
+
+    /// The same home and keys, for work that is stopped or watched on its own.
+    fn apart(&self, interrupt: Interrupt, observer: Observer) -> Self {
+        Self {
+            home: self.home.clone(),
+            keys: self.keys.clone(),
+            redactor: self.redactor.clone(),
+            hub: self.hub.clone().interrupt(interrupt.clone()),
+            listen: self.listen,
+            interrupt,
+            observer,
+            api_observer: None,
+        }
     }
 
     /// From the environment, or else from a `.env` file.
@@ -120,6 +154,10 @@ impl App {
     /// For a warning or an error, which may quote the user's text and end up in a log.
     pub fn redacted(&self, text: &str) -> String {
         self.redactor().map_or_else(|_| text.into(), |redactor| redactor.text(text).into())
+    }
+
+    fn redacted_json(&self, json: &Value) -> Value {
+        self.redacted(&json.to_string()).parse().unwrap_or_else(|_| Redactor::PLACEHOLDER.into())
     }
 
     /// The records that could be read. One that cannot is reported, and does not hide the others.

@@ -113,7 +113,7 @@ pub(crate) fn check_run(plan: Plan<'_>, settings: &Settings, model: &Located) ->
              or --backend local"
                 .into()
         }
-        (_, Plan::Grpo { .. }) if settings.temperature != 1.0 => {
+        (_, Plan::Grpo { .. } | Plan::Fed(_)) if settings.temperature != 1.0 => {
             "a Tinker server scores tokens at temperature 1, so rollouts must be drawn at 1; drop --temperature".into()
         }
         _ if matches!(parent, Some(None)) => format!(

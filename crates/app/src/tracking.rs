@@ -1,7 +1,8 @@
 //! A copy of a run's metrics on Weights & Biases. The run's own folder is the record, so nothing here
 //! may stop training or make it wait.
 
-use std::path::PathBuf;
+use std::fs;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
@@ -12,6 +13,7 @@ use clotho_train::Metrics;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
+use crate::runs::WANDB_URL;
 use crate::settings::Settings;
 use crate::{App, AppError, Event, Result, RunDetail, RunInfo, Status};
 
@@ -29,7 +31,8 @@ pub struct Synced {
 /// Hands steps to a thread that uploads them.
 pub(crate) struct Tracker {
     news: mpsc::Sender<News>,
-    outcome: mpsc::Receiver<Result<Option<String>, WandbError>>,
+    /// The run's page, when the thread has ended.
+    outcome: mpsc::Receiver<Option<String>>,
 }
 
 enum News {
@@ -63,18 +66,27 @@ impl App {
         let opened = self.wandb(detail, Retry::NEVER, Interrupt::default());
         let mut wandb = opened.inspect_err(|error| self.warn_unsynced(error, &detail.run)).ok()?;
         let ((news, inbox), (report, outcome)) = (mpsc::channel(), mpsc::channel());
-        let log = Log::of(detail);
-        std::thread::spawn(move || report.send(log.follow(&mut wandb, &inbox).map(|()| wandb.page())));
+        let (log, note) = (Log::of(detail), self.home.runs().join(&detail.run.run_id).join(WANDB_URL));
+        let (app, run) = (self.apart(Interrupt::default(), self.observer.clone()), detail.run.clone());
+        // A refusal is told at once, since the run may have days to go.
+        std::thread::spawn(move || {
+            let outcome =
+                log.follow(&mut wandb, &inbox, &note).inspect_err(|error| app.warn_unsynced(error, &run));
+            report.send(outcome.ok().and_then(|()| wandb.page()))
+        });
         Some(Tracker { news, outcome })
     }
 
     pub(crate) fn stop_tracking(&self, tracker: Tracker, run: &RunInfo) {
         _ = tracker.news.send(News::End(Box::new(run.clone())));
         match tracker.outcome.recv_timeout(PARTING) {
-            Ok(Ok(page)) => page.iter().for_each(|page| self.tell(Event::Notice(&format!("W&B: {page}")))),
-            Ok(Err(error)) => self.warn_unsynced(&error, run),
+            Ok(page) => page.iter().for_each(|page| self.tell(Event::Notice(&format!("W&B: {page}")))),
             Err(_) => self.warn_unsynced(&"W&B does not answer", run),
         }
+    }
+
+    pub(crate) fn wandb_url(&self, run_id: &str) -> Option<String> {
+        fs::read_to_string(self.home.runs().join(run_id).join(WANDB_URL)).ok()
     }
 
     pub(crate) fn wandb_project(&self, settings: &Settings) -> String {
@@ -114,7 +126,7 @@ impl App {
             name: config.wandb_name.clone().unwrap_or(run.run_id.clone()),
             group: self.wandb_group(config),
             job_type: run.method.clone(),
-            config: serde_json::from_str(&self.redacted(&settings.to_string())).unwrap_or_default(),
+            config: self.redacted_json(&settings).as_object().cloned().unwrap_or_default(),
             retry,
             interrupt,
         };
@@ -124,7 +136,7 @@ impl App {
     /// The key that `wandb login` saved for this server.
     fn logged_in(&self, base_url: &str) -> Option<String> {
         let file = self.key("NETRC").map(PathBuf::from).or(Some(std::env::home_dir()?.join(".netrc")))?;
-        let (text, origin) = (std::fs::read_to_string(file).ok()?, clotho_remote::origin(base_url)?);
+        let (text, origin) = (fs::read_to_string(file).ok()?, clotho_remote::origin(base_url)?);
         let (words, host) = (Vec::from_iter(text.split_whitespace()), origin.split_once("://")?.1);
         let entry = words
             .split(|word| matches!(*word, "machine" | "default"))
@@ -162,11 +174,17 @@ impl Log {
         self.summary.extend(row);
     }
 
-    fn follow(mut self, wandb: &mut Wandb, inbox: &mpsc::Receiver<News>) -> Result<(), WandbError> {
+    /// The run's page is written to the file `note`.
+    fn follow(
+        mut self,
+        wandb: &mut Wandb,
+        inbox: &mpsc::Receiver<News>,
+        note: &Path,
+    ) -> Result<(), WandbError> {
         loop {
             match wandb.send(&self.history, &json!(self.summary)) {
                 Err(error) if !error.is_passing => return Err(error),
-                _ => {}
+                _ => _ = wandb.page().filter(|_| !note.exists()).map(|page| fs::write(note, page)),
             }
             let sent = Instant::now();
             loop {
@@ -187,7 +205,7 @@ impl Log {
         }
         wandb.send(&self.history, &self.summary.into())?;
         match run.status {
-            Status::Running => Ok(()),
+            Status::Queued | Status::Starting | Status::Running => Ok(()),
             Status::Completed => wandb.finish(0),
             // As W&B's client reports Ctrl-C.
             Status::Interrupted => wandb.finish(255),

@@ -1,7 +1,7 @@
 //! `train` and `run resume`. Everything that can be refused is, before a run's folder exists; from
 //! then on, every way of ending is written into it.
 
-use clotho_core::{Backend, BackendError, Datum, Weights};
+use clotho_core::{Backend, BackendError, Datum, Redactor, Weights};
 use clotho_engine::AdapterConfig;
 use clotho_envs::catalogue;
 use clotho_train::{Ending, Journal, Metrics, Objective, Progress, Score, TrainError};
@@ -37,73 +37,132 @@ pub(crate) struct Setup {
     pub backend: Opened,
 }
 
-impl App {
+/// What to train by, and on.
+#[derive(Clone, Copy)]
+pub enum Assignment<'a> {
     /// Without `env`, the groups come from a trajectory API.
-    pub fn train_grpo(&self, env: Option<&str>, supply: &Supply, overrides: &Overrides) -> Result<Trained> {
-        let file = env.map(|env| catalogue::atropos_file(env, self.home.root()));
-        let (Some(env), Some(None)) = (env, &file) else {
-            let (feed, settings) = self.recipe(file.flatten(), supply, overrides)?;
-            return self.train(Plan::Fed(&feed), settings, overrides);
-        };
-        if *supply != Supply::default() {
-            return Err(AppError::Input(format!(
-                "--host, --port, --idle-timeout, --ignore-top-p and --openai.x are for --api and for atroposlib \
-                 files, and `{env}` is neither"
-            )));
-        }
-        self.train(Plan::Grpo { env }, self.settings(env, overrides)?.in_whole_groups()?, overrides)
-    }
-
+    Grpo { env: Option<&'a str>, supply: &'a Supply },
     /// Without `env`, the prompts are those of the file that `data` names, or else the store's.
-    pub fn train_ppo(&self, env: Option<&str>, overrides: &Overrides) -> Result<Trained> {
-        let mut settings = self.ppo_settings(env, overrides)?.in_whole_groups()?;
-        let file = settings.data.take_if(|_| env.is_none()).map(|file| file.display().to_string());
-        self.train(Plan::Ppo { env: env.or(file.as_deref()), until: None }, settings, overrides)
-    }
+    Ppo { env: Option<&'a str> },
+    /// On the ratings in the store, or on the file that `data` names.
+    Offline(Objective),
+}
 
-    /// Trains on the ratings in the store, or on the file that `data` names.
-    pub fn train_offline(&self, objective: Objective, overrides: &Overrides) -> Result<Trained> {
-        self.train(Plan::Offline { objective, as_of: None }, self.offline_settings(overrides)?, overrides)
-    }
-
-    fn train(&self, plan: Plan<'_>, mut settings: Settings, overrides: &Overrides) -> Result<Trained> {
-        if let Some(name) = settings.name.as_ref().filter(|name| self.home.adapters().join(name).exists()) {
-            return Err(AppError::Input(format!(
-                "an adapter called `{name}` already exists; choose another --name"
-            )));
-        }
-        let setup = self.set_up(plan, &settings, || match plan {
-            // A reward model may start from another.
-            Plan::Offline { objective: Objective::Reward, .. } => self.locate_any(&settings.model),
-            _ => self.locate(&settings.model),
-        })?;
-        if let Some((_, parent)) = &setup.model.adapter {
-            self.inherit_shape(&mut settings, parent, overrides)?;
-        }
-        settings.steps = setup.course.steps(&settings);
-        let record = Record::new(plan, settings, &setup)?;
-        self.carry_out(Run::create(&self.home, &setup.course.name(), record)?, setup)
+impl App {
+    pub fn train(&self, assignment: Assignment<'_>, overrides: &Overrides) -> Result<Trained> {
+        self.with_plan(assignment, overrides, |plan, settings| {
+            let mut record = Record::planned(plan, self.without_secrets(&settings))?;
+            let setup = self.begin(&mut record, plan, &settings, overrides)?;
+            let mut run = Run::create(&self.home, &setup.course.name(), record)?;
+            let _heeding = run.heed(self.interrupt.clone());
+            self.carry_out(&mut run, setup)
+        })
     }
 
     /// Continues from the last checkpoint: by default, of the newest run that was stopped.
     /// `overrides` should change only how the machine is used.
     pub fn resume(&self, run_id: Option<&str>, overrides: &Overrides) -> Result<Trained> {
+        let mut run = self.claim_stopped(run_id, overrides)?;
+        if run.record.status == Status::Completed {
+            let (examples_before, examples_after) = Default::default();
+            return Ok(Trained { detail: run.detail(&self.home)?, examples_before, examples_after });
+        }
+        let _heeding = run.heed(self.interrupt.clone());
+        self.take_up(&mut run)
+    }
+
+    /// Works out the settings, and refuses those that will not do.
+    pub(crate) fn with_plan<T>(
+        &self,
+        assignment: Assignment<'_>,
+        overrides: &Overrides,
+        then: impl FnOnce(Plan<'_>, Settings) -> Result<T>,
+    ) -> Result<T> {
+        let then = |plan: Plan<'_>, settings: Settings| match &settings.name {
+            Some(name) if self.home.adapters().join(name).exists() => Err(AppError::Input(format!(
+                "an adapter called `{name}` already exists; choose another --name"
+            ))),
+            _ => then(plan, settings),
+        };
+        match assignment {
+            Assignment::Grpo { env, supply } => {
+                let file = env.map(|env| catalogue::atropos_file(env, self.home.root()));
+                let (Some(env), Some(None)) = (env, &file) else {
+                    let (feed, settings) = self.recipe(file.flatten(), supply, overrides)?;
+                    return then(Plan::Fed(&feed), settings);
+                };
+                if *supply != Supply::default() {
+                    return Err(AppError::Input(format!(
+                        "--host, --port, --idle-timeout, --ignore-top-p and --openai.x are for --api and for \
+                         atroposlib files, and `{env}` is neither"
+                    )));
+                }
+                then(Plan::Grpo { env }, self.settings(env, overrides)?.in_whole_groups()?)
+            }
+            Assignment::Ppo { env } => {
+                let mut settings = self.ppo_settings(env, overrides)?.in_whole_groups()?;
+                let file = settings.data.take_if(|_| env.is_none()).map(|file| file.display().to_string());
+                then(Plan::Ppo { env: env.or(file.as_deref()), until: None }, settings)
+            }
+            Assignment::Offline(objective) => {
+                then(Plan::Offline { objective, as_of: None }, self.offline_settings(overrides)?)
+            }
+        }
+    }
+
+    /// As a run's record keeps them.
+    pub(crate) fn without_secrets(&self, settings: &Settings) -> Settings {
+        let env = self.redacted_json(&settings.env.clone().into()).as_object().cloned().unwrap_or_default();
+        Settings { env, ..settings.clone() }
+    }
+
+    pub(crate) fn claim_stopped(&self, run_id: Option<&str>, overrides: &Overrides) -> Result<Run> {
         let runs = if run_id.is_none() { self.runs()? } else { Vec::new() };
         let stopped = runs.iter().find(|run| matches!(run.status, Status::Interrupted | Status::Crashed));
         let mut run = Run::claim(self.find_run(run_id.or(stopped.map(|run| run.run_id.as_str())))?)?;
-        if run.record.status == Status::Completed {
-            return Ok(Trained {
-                detail: run.detail(&self.home)?,
-                examples_before: Vec::new(),
-                examples_after: Vec::new(),
-            });
+        let settings = run.record.settings.clone().with(overrides.flags.clone(), None)?;
+        if run.record.status != Status::Completed {
+            refuse_placeholders(&settings)?;
         }
-        let record = &run.record;
-        let settings = record.settings.clone().with(overrides.flags.clone(), None)?;
-        if settings.backend != record.settings.backend {
+        if settings.backend != run.record.settings.backend {
             return Err(AppError::Input("a run goes on where its checkpoint is; drop --backend".into()));
         }
-        let mut setup = self.set_up(record.plan(), &settings, || {
+        run.record.settings = settings;
+        Ok(run)
+    }
+
+    /// Carries out a run that has its folder, from wherever it has come to.
+    pub(crate) fn take_up(&self, run: &mut Run) -> Result<Trained> {
+        let record = run.record.clone();
+        let setup = match record.machine {
+            None => self.begin(&mut run.record, record.plan(), &record.settings, &Overrides::default())?,
+            Some(_) => self.restore(run)?,
+        };
+        self.carry_out(run, setup)
+    }
+
+    fn begin(
+        &self,
+        record: &mut Record,
+        plan: Plan<'_>,
+        settings: &Settings,
+        overrides: &Overrides,
+    ) -> Result<Setup> {
+        let setup = self.set_up(plan, settings, || match plan {
+            // A reward model may start from another.
+            Plan::Offline { objective: Objective::Reward, .. } => self.locate_any(&settings.model),
+            _ => self.locate(&settings.model),
+        })?;
+        if let Some((_, parent)) = &setup.model.adapter {
+            self.inherit_shape(&mut record.settings, parent, overrides)?;
+        }
+        record.begin(&setup).map(|()| setup)
+    }
+
+    /// Refuses if anything has changed under the run.
+    fn restore(&self, run: &Run) -> Result<Setup> {
+        let (record, settings) = (&run.record, &run.record.settings);
+        let mut setup = self.set_up(record.plan(), settings, || {
             self.locate_any_exactly(&record.base(), record.parent.as_deref())
         })?;
         if setup.course.fingerprint() != record.fingerprint {
@@ -134,8 +193,7 @@ impl App {
                 ))
             })?;
         }
-        run.record.settings = settings;
-        self.carry_out(run, setup)
+        Ok(setup)
     }
 
     fn set_up(
@@ -177,20 +235,13 @@ impl App {
         Ok(())
     }
 
-    fn carry_out(&self, mut run: Run, mut setup: Setup) -> Result<Trained> {
+    fn carry_out(&self, run: &mut Run, mut setup: Setup) -> Result<Trained> {
         run.update(|record| (record.status, record.error) = (Status::Running, None))?;
         run.rewind()?;
         let tracker = self.track(&run.detail(&self.home)?);
-        let outcome = self
-            .reloading(&mut run, &mut setup, |run, setup| self.train_and_score(run, setup, tracker.as_ref()));
-        let (status, error) = match &outcome {
-            Ok(_) => (Status::Completed, None),
-            Err(AppError::Train(TrainError::Backend(BackendError::Interrupted))) => {
-                (Status::Interrupted, None)
-            }
-            Err(error) => (Status::Failed, Some(error.to_string())),
-        };
-        let noted = run.update(|record| (record.status, record.error) = (status, error));
+        let outcome =
+            self.reloading(run, &mut setup, |run, setup| self.train_and_score(run, setup, tracker.as_ref()));
+        let noted = self.note_ending(run, outcome.as_ref().map(drop));
         let detail = run.detail(&self.home);
         if let (Some(tracker), Ok(detail)) = (tracker, &detail) {
             self.stop_tracking(tracker, &detail.run);
@@ -200,8 +251,18 @@ impl App {
                 noted?;
                 Ok(Trained { detail: detail?, examples_before, examples_after })
             }
-            Err(cause) => Err(explain(&run, cause)),
+            Err(cause) => Err(explain(run, cause)),
         }
+    }
+
+    pub(crate) fn note_ending(&self, run: &mut Run, outcome: Result<(), &AppError>) -> Result<()> {
+        let (status, error) = match outcome {
+            Ok(()) => (Status::Completed, None),
+            // Each part has its own error for having been stopped.
+            Err(_) if self.interrupt.is_raised() => (Status::Interrupted, None),
+            Err(error) => (Status::Failed, Some(self.redacted(&error.to_string()))),
+        };
+        run.update(|record| (record.status, record.error) = (status, error))
     }
 
     fn train_and_score(
@@ -247,6 +308,17 @@ impl App {
         }
         run.record.adapter = self.publish_adapter(run, course, backend)?;
         Ok(examples)
+    }
+}
+
+/// For a run that is to be carried out from its record alone.
+pub(crate) fn refuse_placeholders(settings: &Settings) -> Result<()> {
+    match settings.env.iter().find(|(_, value)| value.to_string().contains(Redactor::PLACEHOLDER)) {
+        Some((key, _)) => Err(AppError::Input(format!(
+            "`env.{key}` holds a secret, which is never saved, so such a run cannot be detached or resumed. Have the \
+             environment read it from a variable"
+        ))),
+        None => Ok(()),
     }
 }
 
@@ -342,6 +414,9 @@ impl Journal for Reporting<'_> {
     }
 
     fn checkpoint(&mut self, backend: &dyn Backend, progress: &Progress) -> Result<(), TrainError> {
-        self.run.save_checkpoint(backend, progress).map_err(|error| TrainError::Journal(error.into()))
+        self.run.save_checkpoint(backend, progress).map_err(|error| match error {
+            AppError::Train(error) => error,
+            other => TrainError::Journal(other.into()),
+        })
     }
 }

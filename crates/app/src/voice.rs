@@ -5,21 +5,22 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use clotho_core::{Interrupt, Redactor};
 
-use crate::{App, Event, Result};
+use crate::{App, Event, Observer, Result};
 
 /// Different warnings that are each told once. Beyond that, a log would hold nothing else.
 const MOST_WARNINGS: usize = 100;
 
 pub(crate) struct Voice {
     pub interrupt: Interrupt,
-    observer: Arc<dyn Fn(Event<'_>) + Send + Sync>,
+    observer: Observer,
     redactor: Arc<Redactor>,
     told: Mutex<HashSet<String>>,
 }
 
 impl App {
     pub(crate) fn voice(&self) -> Result<Voice> {
-        let (interrupt, observer) = (self.interrupt.clone(), Arc::clone(&self.observer));
+        let (interrupt, observer) =
+            (self.interrupt.clone(), Arc::clone(self.api_observer.as_ref().unwrap_or(&self.observer)));
         Ok(Voice { interrupt, observer, redactor: self.redactor()?, told: Mutex::default() })
     }
 }

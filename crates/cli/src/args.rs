@@ -47,39 +47,26 @@ pub enum Command {
     #[command(subcommand, after_help = "Example:\n  clotho env new my-task")]
     Env(crate::env::EnvCommand),
     Api(Box<crate::api::Api>),
-    /// Look at training runs, or resume one
+    /// Look at training runs; stop, resume or write one up
     #[command(subcommand, after_help = "Example:\n  clotho run results")]
-    Run(RunCommand),
+    Run(crate::run::RunCommand),
     /// Look at adapters, promote or roll back, export or import
     #[command(subcommand, after_help = "Example:\n  clotho adapter show my-adapter")]
     Adapter(crate::adapter::AdapterCommand),
+    /// Give an agent the tools to run its own training, over MCP on standard input and output
+    #[command(
+        after_help = "In Hermes's config.yaml:\n  mcp_servers:\n    clotho:\n      {command: clotho, args: [mcp]}"
+    )]
+    Mcp,
+    Ask(Box<crate::ask::Ask>),
+    /// List or install instructions for agents
+    #[command(subcommand, after_help = "Example:\n  clotho skills install")]
+    Skills(crate::skills::SkillsCommand),
+    /// Show or change settings and keys
+    #[command(subcommand, after_help = "Example:\n  clotho config set steps 200")]
+    Config(crate::config::ConfigCommand),
     /// Check what works on this machine
     Doctor,
-}
-
-#[derive(Subcommand)]
-pub enum RunCommand {
-    /// List runs, newest first
-    List,
-    /// Show how far a run has come
-    Status(RunId),
-    /// Show a run's scores, curve and metrics
-    Results(RunId),
-    /// Upload whatever Weights & Biases lacks of a run
-    Sync(RunId),
-    /// Continue a run from its last checkpoint; by default, the newest one that was stopped
-    Resume {
-        #[command(flatten)]
-        run: RunId,
-        #[command(flatten)]
-        machine: Machine,
-    },
-}
-
-#[derive(Args)]
-pub struct RunId {
-    /// From `clotho run list` [default: the newest run]
-    pub id: Option<String>,
 }
 
 // Only `eval` lets these, and --model, be repeated.

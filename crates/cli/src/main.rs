@@ -4,9 +4,11 @@
 mod adapter;
 mod api;
 mod args;
+mod ask;
 mod batch;
 mod chart;
 mod compress;
+mod config;
 mod delivery;
 mod env;
 mod eval;
@@ -16,10 +18,13 @@ mod gate;
 mod import;
 mod improve;
 mod judge;
+mod mcp;
 mod process;
 mod progress;
 mod report;
+mod run;
 mod serve;
+mod skills;
 mod train;
 mod trajectories;
 
@@ -33,7 +38,7 @@ use console::style;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::args::{Cli, Command, RunCommand};
+use crate::args::{Cli, Command};
 use crate::progress::Progress;
 
 const FAILED: u8 = 1;
@@ -90,20 +95,11 @@ fn run(Cli { command, json }: Cli, app: &Arc<App>) -> Result<Output, AppError> {
         Command::Improve(command) => command.run(app)?,
         Command::Env(command) => command.run(app)?,
         Command::Eval(command) => command.run(app)?,
-        Command::Run(RunCommand::List) => output(app.runs()?.as_slice(), report::runs),
-        Command::Run(RunCommand::Status(run)) => {
-            let detail = app.run(run.id.as_deref())?;
-            let mut json = json!(detail.run);
-            json["latest"] = json!(detail.metrics.last());
-            Output { json, text: report::status(&detail), status: 0 }
-        }
-        Command::Run(RunCommand::Results(run)) => output(&app.run(run.id.as_deref())?, report::results),
-        Command::Run(RunCommand::Sync(run)) => output(&app.sync_run(run.id.as_deref())?, |it| {
-            format!("Uploaded {}: {}\n", it.run_id, it.wandb_url.as_deref().unwrap_or_default())
-        }),
-        Command::Run(RunCommand::Resume { run, machine }) => {
-            output(&app.resume(run.id.as_deref(), &args::flags(&machine))?, report::trained)
-        }
+        Command::Run(command) => command.run(app, json)?,
+        Command::Mcp => mcp::serve(app).map(|()| output(&Value::Null, |_| String::new()))?,
+        Command::Ask(command) => command.run(app, json)?,
+        Command::Skills(command) => command.run(app)?,
+        Command::Config(command) => command.run(app)?,
         Command::Adapter(command) => command.run(app)?,
         Command::Serve(command) => command.run(app)?,
         Command::Api(command) => command.run(app)?,
@@ -130,6 +126,11 @@ fn run(Cli { command, json }: Cli, app: &Arc<App>) -> Result<Output, AppError> {
 
 fn output<T: Serialize + ?Sized>(result: &T, text: fn(&T) -> String) -> Output {
     Output { json: json!(result), text: text(result), status: 0 }
+}
+
+/// For text that cannot wait for the command's end. Returns whether anybody is still reading.
+fn print(text: &str) -> bool {
+    std::io::stdout().write_all(text.as_bytes()).is_ok()
 }
 
 fn failure(error: &AppError, text: &str) -> Output {

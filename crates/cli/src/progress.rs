@@ -2,10 +2,10 @@
 
 use std::fmt::Display;
 use std::io::Write;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
-use clotho_app::{Event, Metrics};
+use clotho_app::{Event, Log, Metrics};
 use console::style;
 use indicatif::{HumanBytes, HumanDuration, ProgressBar, ProgressStyle};
 
@@ -19,6 +19,8 @@ const GENERATING: &str = "{prefix} {bar:30.cyan} {pos}/{len}, {eta} left, {msg}"
 /// In place of a bar, in a log.
 const LINE_EVERY: Duration = Duration::from_secs(30);
 
+static DIVERTED: OnceLock<Log> = OnceLock::new();
+
 #[derive(Default)]
 pub struct Progress(Mutex<State>);
 
@@ -31,7 +33,15 @@ struct State {
 
 /// Writes a line to stderr. If nobody is listening any more, the work goes on.
 pub fn say(line: impl Display) {
-    _ = writeln!(std::io::stderr(), "{line}");
+    match DIVERTED.get() {
+        Some(log) => log.line(&line.to_string()),
+        None => _ = writeln!(std::io::stderr(), "{line}"),
+    }
+}
+
+/// From now on, lines go to this log instead.
+pub fn divert(log: Log) {
+    _ = DIVERTED.set(log);
 }
 
 impl Progress {
@@ -72,7 +82,8 @@ impl Progress {
             }
             Event::Training { run_id, steps, history } => {
                 state.clear();
-                say(format!("Run {run_id}: {steps} steps. Ctrl-C stops it with a checkpoint."));
+                let stop = if DIVERTED.get().is_some() { "`clotho run stop`" } else { "Ctrl-C" };
+                say(format!("Run {run_id}: {steps} steps. {stop} stops it with a checkpoint."));
                 state.steps = history.to_vec();
                 state.advance("Training", TRAINING, history.len() as u64, steps as u64);
             }

@@ -39,15 +39,12 @@ pub fn results(RunDetail { run, metrics, .. }: &RunDetail) -> String {
 }
 
 pub fn status(RunDetail { run, metrics, .. }: &RunDetail) -> String {
-    let left = run
-        .step_s
-        .map(|step_s| format!("about {:.0} s", step_s * run.planned_steps.saturating_sub(run.step) as f64));
     let can_resume = matches!(run.status, Status::Interrupted | Status::Crashed);
     fields([
         ("run", Some(format!("{} ({})", run.run_id, standing(run)))),
         ("model", Some(run.model.clone())),
         ("latest", metrics.last().map(step)),
-        ("left", left.filter(|_| run.status == Status::Running)),
+        ("left", run.seconds_left().map(|seconds| format!("about {seconds:.0} s"))),
         ("adapter", run.adapter.clone()),
         ("error", run.error.as_deref().map(printable)),
         ("next", can_resume.then(|| format!("clotho run resume {}", run.run_id))),

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 use clotho_app::feeding::Supply;
-use clotho_app::{App, AppError, Objective};
+use clotho_app::{App, AppError, Assignment, Objective};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -42,17 +42,32 @@ pub enum TrainCommand {
 
 impl TrainCommand {
     pub fn run(self, app: &App) -> Result<Output, AppError> {
-        let trained = match self {
-            Self::Grpo(args) => {
-                app.train_grpo(args.env.as_deref(), &args.fed.supply(), &overrides(&args, &args.task))
-            }
-            Self::Sft(args) => app.train_offline(Objective::Sft, &overrides(&args, &args.task)),
-            Self::Dpo(args) => app.train_offline(Objective::Dpo, &overrides(&args, &args.offline.task)),
-            Self::Kto(args) => app.train_offline(Objective::Kto, &overrides(&args, &args.offline.task)),
-            Self::Reward(args) => app.train_offline(Objective::Reward, &overrides(&args, &args.offline.task)),
-            Self::Ppo(args) => app.train_ppo(args.env.as_deref(), &overrides(&args, &args.task)),
+        let supply;
+        let offline = |objective, overrides, args: &Offline| {
+            (Assignment::Offline(objective), overrides, args.training.detach)
         };
-        Ok(output(&trained?, report::trained))
+        let (assignment, overrides, detach) = match &self {
+            Self::Grpo(args) => {
+                supply = args.fed.supply();
+                let assignment = Assignment::Grpo { env: args.env.as_deref(), supply: &supply };
+                (assignment, overrides(args, &args.task), args.training.detach)
+            }
+            Self::Sft(args) => offline(Objective::Sft, overrides(args, &args.task), args),
+            Self::Dpo(args) => offline(Objective::Dpo, overrides(args, &args.offline.task), &args.offline),
+            Self::Kto(args) => offline(Objective::Kto, overrides(args, &args.offline.task), &args.offline),
+            Self::Reward(args) => {
+                offline(Objective::Reward, overrides(args, &args.offline.task), &args.offline)
+            }
+            Self::Ppo(args) => (
+                Assignment::Ppo { env: args.env.as_deref() },
+                overrides(args, &args.task),
+                args.training.detach,
+            ),
+        };
+        Ok(match detach {
+            true => output(&app.train_detached(assignment, &overrides)?, crate::run::detached),
+            false => output(&app.train(assignment, &overrides)?, report::trained),
+        })
     }
 }
 
@@ -279,6 +294,10 @@ struct Sampling {
 // What every method shares.
 #[derive(Args, Serialize)]
 struct Training {
+    /// Run in the background, once the machine is free; `clotho run logs --follow` shows it
+    #[arg(long)]
+    #[serde(skip)]
+    detach: bool,
     /// standard, the recipe for Qwen3-8B; or quick, a test of 10 steps. Other flags change it
     #[arg(long, value_name = "NAME")]
     preset: Option<String>,

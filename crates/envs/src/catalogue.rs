@@ -18,6 +18,8 @@ pub struct Listed {
     pub kind: &'static str,
     pub path: Option<PathBuf>,
     pub description: String,
+    /// The last that a Python file defines.
+    pub class: Option<String>,
 }
 
 /// Where an environment's definition is.
@@ -65,6 +67,11 @@ pub fn atropos_file(env: &str, home: &Path) -> Option<PathBuf> {
     if let Definition::Atropos(path) = Definition::of(env, home) { Some(path) } else { None }
 }
 
+/// Of those that are written in YAML.
+pub fn bundled_source(name: &str) -> Option<&'static str> {
+    BUNDLED.into_iter().find(|(own, _)| *own == name).map(|(_, yaml)| yaml)
+}
+
 pub fn is_bundled(name: &str) -> bool {
     crate::bundled::Bundled::named(name).is_some()
         || matches!(Definition::of(name, Path::new("")), Definition::Bundled(..))
@@ -82,6 +89,7 @@ pub fn list(home: &Path) -> Vec<Listed> {
         name: name.into(),
         kind: "bundled",
         path: None,
+        class: None,
         description,
     }));
     for folder in [shelf(home), "environments".into(), ".".into()] {
@@ -103,7 +111,9 @@ fn found(path: PathBuf, is_shelved: bool) -> Option<Listed> {
     };
     let stem = path.file_stem()?.to_str().filter(|stem| is_shelved && !is_bundled(stem));
     let name = stem.map_or(path.strip_prefix(".").unwrap_or(&path).display().to_string(), str::to_owned);
-    Some(Listed { name, kind, description, path: Some(path) })
+    let classes = text.lines().filter_map(|line| line.strip_prefix("class ")?.split(['(', ':']).next());
+    let class = classes.last().filter(|_| extension == "py").map(str::to_owned);
+    Some(Listed { name, kind, description, class, path: Some(path) })
 }
 
 fn about_yaml(yaml: &str) -> Option<String> {

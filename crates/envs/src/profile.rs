@@ -1,6 +1,7 @@
 //! An environment's config, by the names that Hermes and Atropos use, before any item is loaded.
 
 use clotho_agent::{Agent, AgentSettings};
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
@@ -38,9 +39,38 @@ pub struct Profile {
     pub train: Map<String, Value>,
     /// The endpoints that it names, as `--openai.x` would.
     pub servers: Vec<Map<String, Value>>,
+    /// Those keys of the config that shape its task, and name nothing that it runs or reaches.
+    pub fields: Vec<Field>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Field {
+    pub name: String,
+    /// As Python would write it.
+    pub kind: String,
+    pub description: String,
+    pub value: Value,
 }
 
 impl Profile {
+    /// `own` are those that a class declares. One that has the name of a setting of ours is that setting.
+    pub(crate) fn with_fields(mut self, has_tools: bool, own: Vec<Field>) -> Self {
+        let usual = [
+            ("system_prompt", "str", "Stands before each item's prompt"),
+            ("max_agent_turns", "int", "The most turns in a rollout"),
+            ("terminal_timeout", "float", "Seconds that a command may take"),
+        ];
+        let defaults = json!(AgentSettings::default());
+        let usual = usual.into_iter().take(if has_tools { 3 } else { 1 }).map(|(name, kind, description)| {
+            let value = self.config.get(name).unwrap_or(&defaults[name]).clone();
+            Field { name: name.into(), kind: kind.into(), description: description.into(), value }
+        });
+        let own =
+            own.into_iter().filter(|field| self.check_keys([&field.name].into_iter(), "", true).is_err());
+        self.fields = usual.chain(own).collect();
+        self
+    }
+
     /// The settings of training that it brings. The user's `changes` outrank its own `train`.
     pub fn defaults(mut self, changes: &Map<String, Value>) -> Map<String, Value> {
         let is_changed =

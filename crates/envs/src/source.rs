@@ -84,7 +84,7 @@ impl<'a> Kind<'a> {
     }
 }
 
-pub(crate) fn slug(name: &str) -> String {
+pub fn slug(name: &str) -> String {
     let words = name.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').filter(|word| !word.is_empty());
     let slug = format!("{:.40}", words.collect::<Vec<_>>().join("-"));
     if slug.is_empty() { "data".into() } else { slug }

@@ -16,5 +16,5 @@ mod upstream;
 
 pub use door::Door;
 pub use health::Status;
-pub use server::Server;
+pub use server::{Server, raised};
 pub use settings::Settings;

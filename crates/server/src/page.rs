@@ -2,7 +2,6 @@
 //! JSON is internal, and changes with the page.
 
 mod api;
-mod chart;
 mod improving;
 mod markdown;
 mod reading;

@@ -119,7 +119,7 @@ pub(crate) async fn serve(listener: TcpListener, router: Router, interrupt: &Int
     }
 }
 
-async fn raised(interrupt: Interrupt) {
+pub async fn raised(interrupt: Interrupt) {
     while !interrupt.is_raised() {
         tokio::time::sleep(Duration::from_millis(100)).await;
     }

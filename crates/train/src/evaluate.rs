@@ -37,6 +37,17 @@ pub struct Score {
     pub details: BTreeMap<String, f64>,
 }
 
+impl Score {
+    /// The change in `success`, and its 95% interval by the hybrid score method (Newcombe, 1998). It takes the
+    /// two as independent, which is cautious when they are of the same items.
+    pub fn gain_over(&self, before: &Self) -> [f64; 3] {
+        let gain = self.success - before.success;
+        let below = (self.success - self.low).hypot(before.high - before.success);
+        let above = (self.high - self.success).hypot(before.success - before.low);
+        [gain, gain - below, gain + above]
+    }
+}
+
 /// A held-out context, tools included, with a reply that is known to be good.
 pub struct Question {
     /// The last message of the context.

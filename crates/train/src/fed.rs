@@ -22,6 +22,9 @@ pub trait Source {
         step: usize,
     ) -> Result<Vec<Result<Delivery, String>>, TrainError>;
 
+    /// What those who make the groups have logged since this was last asked.
+    fn figures(&self) -> BTreeMap<String, f64>;
+
     /// A checkpoint covers the batches up to `step`, so they will not be asked for again.
     fn release(&self, step: usize);
 }
@@ -98,6 +101,9 @@ impl Method for Fed<'_> {
             others: details(&groups, progress.step),
             ..Metrics::default()
         };
+        metrics
+            .others
+            .extend(self.source.figures().into_iter().map(|(name, value)| (format!("env/{name}"), value)));
         let rows = Vec::from_iter(groups.iter().copied().filter(is_kept).flat_map(Delivery::advantaged));
         let lesson = self.lesson(backend, &rows)?;
         lesson.give(backend, &mut metrics)?;

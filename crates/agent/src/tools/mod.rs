@@ -64,7 +64,7 @@ pub struct Toolbox {
 }
 
 /// All rollouts share it.
-struct Tool {
+pub struct Tool {
     toolset: String,
     name: String,
     description: String,
@@ -129,7 +129,7 @@ impl Toolbox {
         if tools.iter().any(|tool| tool.toolset == "web" && tool.name == "web_search") {
             web.search_url(key).map_err(AgentError::Settings)?;
         }
-        Ok(Self::of(tools.into_iter().map(Arc::new).collect()))
+        Ok(Self::from_iter(tools))
     }
 
     fn of(tools: Vec<Arc<Tool>>) -> Self {
@@ -187,14 +187,21 @@ impl Toolbox {
     }
 }
 
+impl FromIterator<Tool> for Toolbox {
+    fn from_iter<T: IntoIterator<Item = Tool>>(tools: T) -> Self {
+        Self::of(tools.into_iter().map(Arc::new).collect())
+    }
+}
+
 impl Tool {
     /// Each parameter is a name, with `*` if it is required, and a type or a list of choices.
-    fn new<A: DeserializeOwned>(
+    pub fn new<A: DeserializeOwned>(
         [toolset, name, description]: [&str; 3],
         parameters: &[(&str, &str)],
         act: impl Fn(&Workspace<'_>, A) -> Result<Value, CallError> + Send + Sync + 'static,
     ) -> Self {
         let property = |kind: &str| match kind {
+            "any" => json!({}),
             "strings" => json!({ "type": "array", "items": { "type": "string" } }),
             _ if kind.contains('|') => json!({ "type": "string", "enum": Vec::from_iter(kind.split('|')) }),
             _ => json!({ "type": kind }),
@@ -214,7 +221,7 @@ impl Tool {
         Self { toolset, name, description, parameters, only_reads: false, act: Box::new(act) }
     }
 
-    fn reading(self) -> Self {
+    pub fn reading(self) -> Self {
         Self { only_reads: true, ..self }
     }
 
@@ -241,7 +248,7 @@ fn local() -> Vec<Tool> {
 
 /// Models often put a number or a truth value in quotes.
 fn as_meant(value: &Value, property: Option<&Value>) -> Value {
-    let is_quoted = property.is_some_and(|it| it["type"] != "string");
+    let is_quoted = property.is_some_and(|it| it.get("type").is_some_and(|kind| kind != "string"));
     value.as_str().filter(|_| is_quoted).and_then(|text| text.parse().ok()).unwrap_or_else(|| value.clone())
 }
 

@@ -28,7 +28,7 @@ use self::folder::{Folder, Manifest, Terms};
 pub use self::generating::{Pace, Stop};
 use self::prompts::Prompts;
 pub use self::row::Tokens;
-use self::settings::Settings;
+pub(crate) use self::settings::Settings;
 pub use self::settings::Shard;
 pub use self::statistics::Statistics;
 use crate::delivering::{Delivered, Delivery, shareable};

@@ -22,7 +22,7 @@ const MOST_SAMPLES: usize = 1024;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(super) struct Settings {
+pub(crate) struct Settings {
     pub dataset_file: Option<PathBuf>,
     pub run_name: String,
     pub output_dir: PathBuf,
@@ -76,7 +76,7 @@ pub(super) struct Settings {
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum Effort {
+pub(crate) enum Effort {
     None,
     Minimal,
     Low,
@@ -89,7 +89,7 @@ pub(super) enum Effort {
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum Sort {
+pub(crate) enum Sort {
     Price,
     Throughput,
     Latency,
@@ -230,7 +230,7 @@ impl Settings {
         self.num_workers.unwrap_or(if self.base_url.is_some() { REMOTE_WORKERS } else { LOCAL_WORKERS })
     }
 
-    pub fn filters(&self) -> Filters {
+    pub(super) fn filters(&self) -> Filters {
         let Self { keep_best, min_reward, require_reasoning, completed_only, keep_invalid_calls, .. } = *self;
         Filters { keep_best, min_reward, require_reasoning, completed_only, keep_invalid_calls }
     }

@@ -2,7 +2,7 @@
 
 use clotho_core::Rng;
 use clotho_envs::{Attempt, Environment, Purpose, Rollout, roll_out};
-use clotho_train::{Score, failing_if_cut_off, summarise};
+use clotho_train::{Score, Truncated, failing_if_cut_off, summarise};
 use serde::Serialize;
 
 use crate::player::Seat;
@@ -23,6 +23,8 @@ pub struct Checked {
 pub struct Sampled {
     pub item: String,
     pub reward: Option<f32>,
+    /// What training would give it, which may be less if it was cut off.
+    pub earned: Option<f32>,
     pub parts: Vec<(String, f32)>,
     pub turns: usize,
     pub truncated: bool,
@@ -66,6 +68,11 @@ impl App {
         let sampled = attempts.iter().zip(&rollouts).map(|(attempt, rollout)| Sampled {
             item: attempt.item.origin.clone(),
             reward: rollout.reward(),
+            earned: if settings.truncated == Truncated::Score {
+                rollout.reward()
+            } else {
+                failing_if_cut_off(rollout)
+            },
             parts: rollout.grade.as_ref().map(|grade| grade.parts.clone()).unwrap_or_default(),
             turns: rollout.episode.replies.len(),
             truncated: rollout.is_truncated(),

@@ -7,6 +7,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use clotho_envs::Field;
 pub use clotho_envs::catalogue::Listed;
 use clotho_envs::catalogue::{self, is_bundled};
 use serde::Serialize;
@@ -15,6 +16,8 @@ use serde_json::json;
 pub use self::checking::{Checked, Sampled};
 use crate::files::create_private;
 use crate::home::is_plain_name;
+use crate::services::Host;
+use crate::settings::Settings;
 use crate::{App, AppError, Result};
 
 const YAML: &str = include_str!("../../../../examples/word_limit.yaml");
@@ -38,9 +41,22 @@ pub struct Linked {
     pub file: PathBuf,
 }
 
+/// What a new environment starts as.
+pub(crate) fn example(python: bool) -> String {
+    if python { PYTHON } else { YAML }.replace("    name = \"tests-pass\"\n", "")
+}
+
 impl App {
     pub fn environments(&self) -> Vec<Listed> {
         catalogue::list(self.home.root())
+    }
+
+    /// Those of its config that are its own.
+    pub(crate) fn environment_fields(&self, env: &str, settings: &Settings) -> Result<Vec<Field>> {
+        match catalogue::atropos_file(env, self.home.root()) {
+            Some(path) => self.atropos_fields(path, settings),
+            None => Ok(clotho_envs::profile(&settings.source(env), &Host::new(self, settings))?.fields),
+        }
     }
 
     /// A plain name goes in the home, and a file's name where it says. Nothing is ever replaced.
@@ -64,8 +80,7 @@ impl App {
                 )));
             }
         };
-        let text = if path.extension().is_some_and(|it| it == "py") { PYTHON } else { YAML };
-        let text = text.replace("    name = \"tests-pass\"\n", "");
+        let text = example(path.extension().is_some_and(|it| it == "py"));
         match File::create_new(&path).and_then(|mut file| file.write_all(text.as_bytes())) {
             Ok(()) => Ok(Scaffold { name: name.into(), path }),
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {

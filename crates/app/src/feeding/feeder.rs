@@ -1,6 +1,7 @@
 //! A fed run's source of groups: it asks the API for each step's batch, and answers environments meanwhile.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,7 +11,7 @@ use clotho_core::{Backend, BackendError};
 use clotho_envs::Purpose;
 use clotho_remote::atropos::{ApiError, Claim, Client, Fetched, Trainer};
 use clotho_train::{Delivery, Source, TrainError};
-use serde_json::json;
+use serde_json::{Map, Value, json};
 
 use super::launcher::Launched;
 use super::rows::{Reader, Temperatures};
@@ -21,7 +22,7 @@ use crate::models::Located;
 use crate::queue::Limits;
 use crate::runs::Run;
 use crate::serving::{Learner, Office, Terms};
-use crate::settings::Settings;
+use crate::settings::{BackendKind, Settings};
 use crate::task::{Task, count, length_limit};
 use crate::{App, AppError, Result, Voice};
 
@@ -41,6 +42,8 @@ pub(crate) struct Feeder {
     pub longest: usize,
     pub batch_size: usize,
     pub lineage: Lineage,
+    /// To the config of an atroposlib file. Those in the run's record are redacted.
+    changes: Map<String, Value>,
     voice: Voice,
     /// The fields from here on stop in this order, so that nothing is left asking what has gone.
     link: RefCell<Option<Link>>,
@@ -100,6 +103,12 @@ impl App {
         let held_out =
             items.map(|items| self.fit_items(items, &model, settings, Purpose::Evaluate)).transpose()?;
 
+        if settings.eval_every.is_some() && held_out.is_none() && feed.url().is_some() {
+            self.warn(
+                "only --eval-data is scored here; for an environment's own scores, give it `steps_per_eval`",
+            );
+        }
+
         let (longest, _) = length_limit(&model, settings);
         let batch_size = settings.batch_size.unwrap_or(settings.grpo(longest).groups * settings.group_size);
         let mut config = model.config.clone();
@@ -121,7 +130,19 @@ impl App {
         }
         let (lineage, voice, link) = (Lineage::default(), self.voice()?, RefCell::default());
         Ok((
-            Feeder { feed, held_out, longest, batch_size, lineage, voice, link, office, learner, port },
+            Feeder {
+                feed,
+                held_out,
+                longest,
+                batch_size,
+                lineage,
+                changes: settings.env.clone(),
+                voice,
+                link,
+                office,
+                learner,
+                port,
+            },
             model,
         ))
     }
@@ -188,11 +209,11 @@ impl Feeder {
         let path = run.dir().join("temperatures");
         let temperatures =
             Temperatures::open(&path, settings.temperature as f32).map_err(AppError::io(&path))?;
-        let reader = Reader { vocab: model.config.vocab, longest: self.longest, temperatures };
+        let is_on_tinker = settings.backend == BackendKind::Tinker;
+        let reader = Reader { vocab: model.config.vocab, longest: self.longest, temperatures, is_on_tinker };
         let script = if let Provider::File(script) = &feed.from { Some(script) } else { None };
         let key = app.key("CLOTHO_TOKEN").filter(|_| self.port.url.ends_with("<token>"));
-        let child =
-            script.map(|script| self.launch(script, settings, model.dir(), (&url, key))).transpose()?;
+        let child = script.map(|script| self.launch(script, run, model.dir(), (&url, key))).transpose()?;
         self.link.replace(Some(Link { child, client, trainer, lends, reader, own }));
         Ok(())
     }
@@ -214,11 +235,15 @@ impl Feeder {
     fn launch(
         &self,
         script: &Script,
-        settings: &Settings,
+        run: &Run,
         model: &Path,
         (api, key): (&str, Option<String>),
     ) -> Result<Launched> {
-        let mut order = json!({ "env": settings.env, "openai": script.openai });
+        let settings = &run.record.settings;
+        let mut order = json!({ "env": self.changes, "openai": script.openai });
+        if let Some(every) = settings.eval_every {
+            order["env"]["steps_per_eval"] = json!(every);
+        }
         let policy = format!("{}/v1", self.port.url.trim_end_matches("/<token>"));
         for (section, name, value) in [
             ("env", "rollout_server_url", json!(api)),
@@ -234,7 +259,12 @@ impl Feeder {
         ] {
             order[section][name] = value;
         }
-        Launched::start(settings.python.as_deref().unwrap_or(Path::new("python3")), script, &order)
+        Launched::serve(
+            settings.python.as_deref().unwrap_or(Path::new("python3")),
+            script,
+            order,
+            &run.dir().join("figures"),
+        )
     }
 
     fn unpack(&self, reader: &Reader, fetched: Fetched) -> Vec<Result<Delivery, String>> {
@@ -322,6 +352,11 @@ impl Source for Feeder {
                     .map_err(|error| TrainError::Journal(error.into()))?;
             }
         }
+    }
+
+    fn figures(&self) -> BTreeMap<String, f64> {
+        let mut link = self.link.borrow_mut();
+        link.as_mut().and_then(|link| link.child.as_mut()).map(Launched::figures).unwrap_or_default()
     }
 
     /// If this fails, the next acknowledgement or a resume covers it.

@@ -1,12 +1,15 @@
 //! An atroposlib environment, as a child. `python/clotho_atropos.py` is the other end.
 
-use std::io::{self, Write};
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use clotho_core::{BackendError, Interrupt};
+use clotho_envs::Field;
 use serde_json::{Map, Value, json};
 
 use super::Script;
@@ -18,9 +21,13 @@ const POLL: Duration = Duration::from_millis(10);
 const GRACE: Duration = Duration::from_secs(2);
 
 /// It ends itself when its input closes, so it outlives neither this nor a `kill -9` of ours.
-pub(super) struct Launched(Child);
+pub(super) struct Launched {
+    child: Child,
+    /// It appends a line of JSON to this whenever it logs.
+    figures: Option<BufReader<File>>,
+}
 
-/// The config of the file's class. `changes` are checked against it, and so are the names of the
+/// The config of the file's class, and the fields that it adds. `changes` are checked against it, and so are the names of the
 /// `--env.x` and `--openai.x` flags.
 pub(super) fn describe(
     python: &Path,
@@ -28,7 +35,7 @@ pub(super) fn describe(
     changes: &Map<String, Value>,
     [env, openai]: [&Map<String, Value>; 2],
     interrupt: &Interrupt,
-) -> Result<Map<String, Value>> {
+) -> Result<(Map<String, Value>, Vec<Field>)> {
     let report = tempfile::NamedTempFile::new().map_err(AppError::io(&std::env::temp_dir()))?;
     let flags = json!({ "env": Vec::from_iter(env.keys()), "openai": Vec::from_iter(openai.keys()) });
     let order = json!({ "env": changes, "openai": script.openai, "flags": flags, "report": report.path() });
@@ -41,7 +48,9 @@ pub(super) fn describe(
     }
     let mut said: Value = serde_json::from_reader(report.as_file()).unwrap_or_default();
     match said["config"].take() {
-        Value::Object(config) => Ok(config),
+        Value::Object(config) => {
+            Ok((config, serde_json::from_value(said["fields"].take()).unwrap_or_default()))
+        }
         _ => Err(AppError::Input(format!(
             "{}: {}",
             script.path.display(),
@@ -51,8 +60,23 @@ pub(super) fn describe(
 }
 
 impl Launched {
+    /// What it logs goes through the file `figures`.
+    pub fn serve(python: &Path, script: &Script, mut order: Value, figures: &Path) -> Result<Self> {
+        let file = File::create(figures).and_then(|_| File::open(figures)).map_err(AppError::io(figures))?;
+        order["figures"] = json!(figures);
+        let mut launched = Self::start(python, script, &order)?;
+        launched.figures = Some(BufReader::new(file));
+        Ok(launched)
+    }
+
+    /// The latest of each, among those that have not been read.
+    pub fn figures(&mut self) -> BTreeMap<String, f64> {
+        let lines = self.figures.iter_mut().flat_map(|file| file.lines().map_while(Result::ok));
+        lines.filter_map(|line| serde_json::from_str::<BTreeMap<_, _>>(&line).ok()).flatten().collect()
+    }
+
     /// `order` goes by its input, since it may hold a key.
-    pub fn start(python: &Path, script: &Script, order: &Value) -> Result<Self> {
+    fn start(python: &Path, script: &Script, order: &Value) -> Result<Self> {
         let mut command = Command::new(python);
         command.args(["-u", "-c", LAUNCHER]).arg(&script.path).current_dir(&script.folder);
         // What it prints must not mix with our JSON, and Ctrl-C is for us to pass on.
@@ -65,22 +89,22 @@ impl Launched {
         })?;
         // A failure shows as its having gone.
         child.stdin.as_mut().map(|input| writeln!(input, "{order}"));
-        Ok(Self(child))
+        Ok(Self { child, figures: None })
     }
 
     /// `None` while it runs.
     pub fn status(&mut self) -> Option<ExitStatus> {
-        self.0.try_wait().ok().flatten()
+        self.child.try_wait().ok().flatten()
     }
 }
 
 impl Drop for Launched {
     fn drop(&mut self) {
-        drop(self.0.stdin.take());
+        drop(self.child.stdin.take());
         let begun = Instant::now();
         while self.status().is_none() && begun.elapsed() < GRACE {
             std::thread::sleep(POLL);
         }
-        _ = self.0.kill().and_then(|()| self.0.wait());
+        _ = self.child.kill().and_then(|()| self.child.wait());
     }
 }

@@ -78,6 +78,11 @@ impl Feed {
         }
     }
 
+    /// The whole of an API's, in the process that was given it.
+    pub fn url(&self) -> Option<&str> {
+        if let Provider::Api { url, .. } = &self.from { url.as_deref() } else { None }
+    }
+
     fn patience(&self) -> Duration {
         Duration::try_from_secs_f64(self.idle_timeout).unwrap_or(Duration::MAX)
     }

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use clotho_envs::Field;
 use clotho_remote::atropos::client::local_port;
 use serde_json::{Map, Value, json};
 
@@ -66,7 +67,7 @@ impl App {
                     if python.components().count() > 1 { absolute(&python)? } else { python };
                 let flagged =
                     overrides.flags.get("env").and_then(Value::as_object).cloned().unwrap_or_default();
-                let own = launcher::describe(
+                let (own, _) = launcher::describe(
                     &python,
                     &script,
                     &settings.env,
@@ -117,6 +118,12 @@ impl App {
             ));
         }
         Ok((feed, settings))
+    }
+
+    pub(crate) fn atropos_fields(&self, path: PathBuf, settings: &Settings) -> Result<Vec<Field>> {
+        let (script, none) = (Script { path, folder: ".".into(), openai: Map::new() }, Map::new());
+        let python = settings.python.as_deref().unwrap_or(Path::new("python3"));
+        Ok(launcher::describe(python, &script, &settings.env, [&none; 2], &self.interrupt)?.1)
     }
 
     /// `own` is the config of the environment's class, which every source of the user's outranks.

@@ -15,6 +15,7 @@ pub(super) struct Reader {
     /// The most tokens in a sequence.
     pub longest: usize,
     pub temperatures: Temperatures,
+    pub is_on_tinker: bool,
 }
 
 /// A row must be scored at the temperature that it was sampled at, which few environments say. So that of
@@ -63,15 +64,15 @@ impl Reader {
             [own, group.generation_params.as_ref(), group.group_overrides.as_ref()].into_iter().flatten();
         let said = said.filter_map(|keys: &Map<String, Value>| keys.get("temperature")?.as_f64()).next();
         let temperature = match said {
-            Some(said) => {
-                if said < 1e-3 {
-                    1.0
-                } else {
-                    said as f32
-                }
-            }
+            Some(..1e-3) => 1.0,
+            Some(said) => said as f32,
             None => self.temperatures.of(&tokens[..targets.first().copied().unwrap_or(0)]),
         };
+        if self.is_on_tinker && temperature != 1.0 {
+            return Err(format!(
+                "it was sampled at {temperature}, and a Tinker server scores tokens only at temperature 1"
+            ));
+        }
         Ok(Row { datum: Datum { tokens: tokens.clone(), targets, temperature }, reward, sampled, advantages })
     }
 }
@@ -128,7 +129,12 @@ mod tests {
     use super::*;
 
     fn reader(dir: &Path) -> Reader {
-        Reader { vocab: 9, longest: 4, temperatures: Temperatures::open(&dir.join("t"), 1.0).unwrap() }
+        Reader {
+            vocab: 9,
+            longest: 4,
+            is_on_tinker: false,
+            temperatures: Temperatures::open(&dir.join("t"), 1.0).unwrap(),
+        }
     }
 
     fn read(reader: &Reader, more: Value) -> Result<Vec<Row>, String> {

@@ -33,7 +33,7 @@ pub(crate) use self::settings::SHARED;
 use self::trial::Trial;
 use crate::models::Located;
 use crate::task::count;
-use crate::{App, AppError, Result};
+use crate::{App, AppError, Overrides, Result};
 
 struct Contender {
     live: Live,
@@ -122,6 +122,10 @@ impl App {
         let lack =
             if prompts < fewest() { format!(", and it takes at least {}", fewest()) } else { String::new() };
         Ok(format!("{}, by {scorer} ({}{lack}){guards}", rival.model(), count(prompts, "prompt")))
+    }
+
+    pub(crate) fn check_gate(&self, overrides: &Overrides) -> Result<()> {
+        Rules::read(self, overrides).map(drop)
     }
 
     fn rival(&self, base_model: &str, petition: &Petition) -> Result<Live> {

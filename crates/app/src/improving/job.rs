@@ -35,7 +35,7 @@ impl App {
     pub fn start_improving(&self, request: Request, dry_run: bool) -> Job {
         let status = Arc::new(Mutex::new(JobStatus { stage: "Planning".into(), ..JobStatus::default() }));
         let (told, ended, interrupt) = (Arc::clone(&status), Arc::clone(&status), Interrupt::default());
-        let app = self.with(interrupt.clone(), move |event| lock(&told).note(event));
+        let app = self.apart(interrupt.clone(), Arc::new(move |event| lock(&told).note(event)));
         let thread = thread::spawn(move || {
             let outcome = if dry_run { app.rehearse_improvement(&request) } else { app.improve(&request) };
             match outcome {

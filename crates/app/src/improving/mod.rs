@@ -23,7 +23,7 @@ use self::ledger::Ledger;
 pub use self::plan::{Action, Plan, Training};
 pub use self::upstream::Upstream;
 use crate::gate::{Decision, Petition, SHARED};
-use crate::{App, Event, Interrupt, Overrides, Result, RunInfo, config};
+use crate::{App, Assignment, Event, Overrides, Result, RunInfo, config};
 
 /// All that may change when a run is resumed.
 const MACHINE: [&str; 3] = ["threads", "kernels", "max_memory"];
@@ -43,7 +43,7 @@ pub struct Request {
 /// The `improve:` section.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Options {
+pub(crate) struct Options {
     method: Option<Objective>,
     /// When watching: the new ratings that are worth an attempt, and the seconds between looks.
     min_new: usize,
@@ -82,7 +82,7 @@ impl App {
         }
         let mut plan = self.plan_improvement(request)?;
         // Training is about to say the same things about the data.
-        self.with(self.interrupt.clone(), self.hushed()).time(&mut plan, request)?;
+        self.apart(self.interrupt.clone(), Arc::new(self.hushed())).time(&mut plan, request)?;
         if plan.action != Action::Nothing {
             plan.lines()
                 .iter()
@@ -96,7 +96,10 @@ impl App {
             }
             (_, Some(training)) => {
                 Ledger::new(&plan).write(&self.home)?;
-                Some(self.train_offline(training.method, &training.overrides(request, &plan.candidate))?)
+                Some(self.train(
+                    Assignment::Offline(training.method),
+                    &training.overrides(request, &plan.candidate),
+                )?)
             }
             (_, None) => None,
         };
@@ -135,19 +138,6 @@ impl App {
             compared.inspect_err(warn).ok().flatten()
         });
         Improvement { decision: Some(decision), upstream, ..improvement }
-    }
-
-    /// The same home and keys, for work that is stopped or watched on its own.
-    fn with(&self, interrupt: Interrupt, observer: impl Fn(Event<'_>) + Send + Sync + 'static) -> Self {
-        Self {
-            home: self.home.clone(),
-            keys: self.keys.clone(),
-            redactor: self.redactor.clone(),
-            hub: self.hub.clone().interrupt(interrupt.clone()),
-            listen: self.listen,
-            interrupt,
-            observer: Arc::new(observer),
-        }
     }
 
     fn hushed(&self) -> impl Fn(Event<'_>) + Send + Sync + 'static {

@@ -60,7 +60,7 @@ enum Look {
 impl Watch<'_> {
     fn look(&mut self) -> Result<Look> {
         let Self { app, min_new, .. } = *self;
-        let quiet = app.with(app.interrupt.clone(), |_| ());
+        let quiet = app.apart(app.interrupt.clone(), std::sync::Arc::new(|_| ()));
         let (stock, ledger) = (quiet.stock()?, Ledger::read(&app.home)?);
         // A new candidate would cut short the choices that someone is making.
         if app.open_choices()?.is_some() && app.choices_due()? > 0 && !self.request.again {

@@ -10,7 +10,7 @@ use clotho_core::{Message, Policy};
 use clotho_envs::judge::{Reviewer, Rules};
 use serde::Serialize;
 
-use self::settings::Settings;
+pub(crate) use self::settings::Settings;
 use self::sitting::Sitting;
 use crate::models::Work;
 use crate::{Agreement, App, Filter, Overrides, Remote, Result};

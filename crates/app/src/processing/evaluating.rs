@@ -81,8 +81,8 @@ impl App {
             });
             let mut env = json!(job.config);
             job.profile.config.iter().for_each(|(key, value)| env[key] = value.clone());
-            let config = self.redacted(&json!({ "env": env, "openai": job.openai }).to_string());
-            let config = serde_saphyr::to_string(&config.parse::<Value>().unwrap_or_default());
+            let config =
+                serde_saphyr::to_string(&self.redacted_json(&json!({ "env": env, "openai": job.openai })));
             save(
                 &dir.join("evaluate_config.yaml"),
                 config.map_err(|error| AppError::Failed(error.to_string()))?,

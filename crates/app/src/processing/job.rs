@@ -40,8 +40,8 @@ pub(super) struct Job {
 
 /// What a command takes of an endpoint, unless the user says otherwise.
 pub(super) struct Usual {
-    /// The room for a turn.
-    pub least_tokens: usize,
+    /// The room for a turn. Without it, a local model and an endpoint both have that of training.
+    pub least_tokens: Option<usize>,
     pub server_type: Option<ServerType>,
 }
 
@@ -99,7 +99,7 @@ impl Default for Config {
 
 impl App {
     pub(super) fn job(&self, request: &Request, purpose: Purpose) -> Result<Job> {
-        self.job_with(request, purpose, Usual { least_tokens: 2048, server_type: None })
+        self.job_with(request, purpose, Usual { least_tokens: Some(2048), server_type: None })
     }
 
     pub(super) fn job_with(&self, request: &Request, purpose: Purpose, usual: Usual) -> Result<Job> {
@@ -181,9 +181,12 @@ impl App {
         };
         let workers = usize::try_from(workers).ok().and_then(NonZero::new);
         settings.concurrency = settings.concurrency.or(workers.into_iter().chain(requests).min());
-        if !is_given("max_tokens") && remote.is_some() {
+        if !is_given("max_tokens") && (remote.is_some() || usual.least_tokens.is_none()) {
+            let least = usual.least_tokens.unwrap_or(0);
             settings.max_tokens =
-                config.max_token_length.map_or(settings.max_tokens.max(usual.least_tokens), NonZero::get);
+                config.max_token_length.map_or(settings.max_tokens.max(least), NonZero::get);
+            // Here that key is the length of a turn, and not of the whole.
+            settings.max_length.take_if(|length| !is_given("max_length") && *length == settings.max_tokens);
         }
         if let Some(temperature) = config.agent_temperature {
             (settings.temperature, settings.eval_temperature) = (temperature, temperature);

@@ -167,7 +167,7 @@ fn create(wanted: &Path, done: &mut Processed) -> Result<[File; 2]> {
             [&extension, page].map(|ending| wanted.with_file_name(format!("{stem}{ending}")));
         let open = || -> io::Result<_> {
             let files = [private(&done.path)?, private(&done.html)?];
-            (&files[1]).write_all(page::HEAD.as_bytes()).map(|()| files)
+            (&files[1]).write_all(page::head().as_bytes()).map(|()| files)
         };
         if !done.path.exists() && !done.html.exists() {
             return open().map_err(AppError::io(&done.path));

@@ -66,6 +66,7 @@ mod tests {
             for (nth, &(env_weight, _)) in envs.iter().enumerate().filter(|(_, (_, every))| tick % every == 0)
             {
                 let standing = Standing {
+                    run_id: None,
                     current_step: step,
                     queue_size: queued,
                     self_queue_size: 0,

@@ -3,16 +3,11 @@
 use clotho_chat::answer_text;
 use clotho_core::{Message, Role};
 
-pub(super) const HEAD: &str = r#"<!doctype html>
-<meta charset="utf-8">
-<meta http-equiv="content-security-policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<meta name="viewport" content="width=device-width">
-<title>Groups</title>
-<style>
-:root { color-scheme: light dark; font-family: system-ui, sans-serif; max-width: 60rem; margin: auto }
-pre { white-space: pre-wrap; overflow-wrap: anywhere }
-</style>
-"#;
+use crate::html::{self, escape};
+
+pub(super) fn head() -> String {
+    html::head("Groups", "pre { white-space: pre-wrap; overflow-wrap: anywhere }")
+}
 
 pub(super) fn group(nth: usize, rollouts: &[(f32, Vec<Message>)]) -> String {
     let message = |message: &Message| {
@@ -28,8 +23,4 @@ pub(super) fn group(nth: usize, rollouts: &[(f32, Vec<Message>)]) -> String {
         )
     });
     format!("<h2>Group {nth}</h2>\n{}", String::from_iter(rollouts))
-}
-
-fn escape(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use clotho_core::{BackendError, Rng, TurnId};
 use clotho_envs::{Attempt, Environment, Limits, Purpose, Rollout, roll_out};
 use clotho_remote::ServerType;
-use clotho_remote::atropos::{Admission, Applicant, Client};
+use clotho_remote::atropos::{Admission, Applicant, Client, Standing};
 use clotho_train::{Score, TrainError, check_scored, draws};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -61,6 +61,13 @@ struct Sender<'a> {
     sent: Sent,
 }
 
+#[derive(PartialEq)]
+enum Parting {
+    Finished,
+    /// Its batches and its steps may be others, so the environment joins anew.
+    Replaced,
+}
+
 /// What the API has said of its trainer.
 struct Place {
     admission: Admission,
@@ -73,7 +80,7 @@ impl App {
     /// Ctrl-C is an orderly end.
     pub fn serve_environment(&self, request: &Request, api: Option<&str>) -> Result<Sent> {
         // Every trainer of Atropos answers as SGLang does.
-        let usual = Usual { least_tokens: 0, server_type: Some(ServerType::Sglang) };
+        let usual = Usual { least_tokens: None, server_type: Some(ServerType::Sglang) };
         let job = self.job_with(request, Purpose::Train { evaluate: false }, usual)?;
         let terms: Terms = job.profile.read()?;
         let url = api.map(str::to_owned).or_else(|| self.key(API_URL)).or(terms.rollout_server_url.clone());
@@ -109,6 +116,13 @@ impl App {
 
 impl Sender<'_> {
     fn run(&mut self) -> Result<()> {
+        while self.serve_trainer()? == Parting::Replaced {
+            self.app.tell(Event::Notice("Another run has taken the trainer's place"));
+        }
+        Ok(())
+    }
+
+    fn serve_trainer(&mut self) -> Result<Parting> {
         let (place, client) = (self.join()?, self.client);
         let (env_id, (alive, ended)) = (place.admission.env_id, mpsc::channel::<()>());
         let outcome = std::thread::scope(|scope| {
@@ -159,8 +173,9 @@ impl Sender<'_> {
         Ok(Place { admission, batch_size, max_length })
     }
 
-    fn feed(&mut self, place: &Place) -> Result<()> {
-        let Admission { env_id, starting_step, num_steps, .. } = place.admission;
+    fn feed(&mut self, place: &Place) -> Result<Parting> {
+        let Admission { env_id, num_steps, .. } = place.admission;
+        let Standing { current_step: starting_step, run_id, .. } = self.client.standing(env_id)?;
         let (size, ahead) = (self.job.settings.group_size, self.terms.max_batches_offpolicy.unwrap_or(3));
         let last =
             self.terms.total_steps.into_iter().chain(usize::try_from(num_steps)).min().unwrap_or(usize::MAX);
@@ -169,12 +184,15 @@ impl Sender<'_> {
         self.sent.step = starting_step;
         loop {
             let standing = self.client.standing(env_id)?;
+            if standing.run_id != run_id {
+                return Ok(Parting::Replaced);
+            }
             let (earlier, step) = (
                 std::mem::replace(&mut self.sent.step, standing.current_step.min(last)),
                 standing.current_step,
             );
             if step >= last {
-                return Ok(());
+                return Ok(Parting::Finished);
             }
             let (every, wanted) = (self.terms.steps_per_eval, pace.wanted(&standing, Instant::now()));
             let round = match wanted {

@@ -63,11 +63,14 @@ impl Queue {
         };
         let mut names = (0..=ledger.members.len()).map(|nth| format!("{}_{nth}", applicant.desired_name));
         let (name, env_id) = (names.find(is_free).unwrap_or_default(), ledger.next_env);
+        // It looks for a checkpoint of the very step that it is told, and saves them only at the interval.
+        let interval =
+            usize::try_from(trainer.save_checkpoint_interval).ok().filter(|_| trainer.run_id.is_some());
         let admission = Admission {
             env_id,
             wandb_name: name.clone(),
             checkpoint_dir: trainer.checkpoint_dir,
-            starting_step: ledger.step,
+            starting_step: ledger.step - ledger.step.checked_rem(interval.unwrap_or(0)).unwrap_or(0),
             checkpoint_interval: trainer.save_checkpoint_interval,
             num_steps: trainer.num_steps,
         };
@@ -119,6 +122,7 @@ impl Queue {
             self_queue_size: own / asker.group_size,
             max_group_size: largest,
             env_weight: weight.unwrap_or(1.0 / active().count().max(1) as f64).max(LEAST_WEIGHT),
+            run_id: trainer.run_id.clone(),
         })
     }
 

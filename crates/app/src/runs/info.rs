@@ -64,6 +64,10 @@ impl App {
         inspect(&self.home, &self.find_run(run_id)?)
     }
 
+    pub(crate) fn record(&self, run_id: Option<&str>) -> Result<Record> {
+        read_record(&self.find_run(run_id)?.join(RECORD))
+    }
+
     pub(crate) fn find_run(&self, run_id: Option<&str>) -> Result<PathBuf> {
         let dir = |id: &str| self.home.runs().join(id);
         match run_id {
@@ -78,11 +82,16 @@ impl App {
     }
 }
 
+/// Whether a process has the run.
+pub(super) fn is_held(dir: &Path) -> bool {
+    File::open(dir.join(LOCK)).is_ok_and(|lock| lock.try_lock_shared().is_err())
+}
+
 fn inspect(home: &Home, dir: &Path) -> Result<RunDetail> {
     // Asked first: a run that ends between the two questions has by then recorded how.
-    let is_held = File::open(dir.join(LOCK)).is_ok_and(|lock| lock.try_lock_shared().is_err());
+    let is_held = is_held(dir);
     let mut record: Record = read_record(&dir.join(RECORD))?;
-    if record.status == Status::Running && !is_held {
+    if record.status.is_active() && !is_held {
         record.status = Status::Crashed;
     }
     RunDetail::read(home, dir, record)
@@ -107,6 +116,12 @@ impl RunDetail {
 }
 
 impl RunInfo {
+    /// Until a running one has taken its last step. It may end sooner, if it masters its task.
+    pub fn seconds_left(&self) -> Option<f64> {
+        let step_s = self.step_s.filter(|_| self.status == Status::Running)?;
+        Some(step_s * self.planned_steps.saturating_sub(self.step) as f64)
+    }
+
     fn new(home: &Home, record: &Record, metrics: &[Metrics]) -> Self {
         let mut seconds = Vec::from_iter(metrics.iter().map(|metrics| metrics.seconds));
         seconds.sort_by(f64::total_cmp);

@@ -1,16 +1,18 @@
 //! A run that this process holds, and alone may write to.
 
 use std::fs::{self, File, TryLockError};
-use std::io::Write;
+use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-use clotho_core::Backend;
+use clotho_core::{Backend, Interrupt};
 use clotho_train::{Metrics, Progress};
 use serde_json::json;
 
 use super::info::read_metrics;
-use super::{LOCK, METRICS, RECORD, Record, RunDetail};
+use super::{LOCK, METRICS, RECORD, Record, RunDetail, STOP};
 use crate::files::{folders, publish, read_record, write_record};
 use crate::home::Home;
 use crate::{AppError, Result, machine};
@@ -22,7 +24,12 @@ pub(crate) struct Run {
     pub record: Record,
     dir: PathBuf,
     metrics: File,
-    _lock: File,
+    lock: File,
+}
+
+/// While it lives, a request to stop the run raises an interrupt.
+pub(crate) struct Heeding {
+    _alive: mpsc::Sender<()>,
 }
 
 impl Run {
@@ -38,7 +45,7 @@ impl Run {
             let opened =
                 publish(&dir, |draft| write_record(&draft.join(RECORD), &record).and_then(|()| open(draft)));
             match opened {
-                Ok((_lock, metrics)) => return Ok(Self { record, dir, metrics, _lock }),
+                Ok((lock, metrics)) => return Ok(Self { record, dir, metrics, lock }),
                 Err(_) if dir.exists() => {}
                 Err(error) => return Err(error),
             }
@@ -48,8 +55,42 @@ impl Run {
     pub fn claim(dir: PathBuf) -> Result<Self> {
         // Read first, so that a newer format is refused untouched; and again once it cannot change.
         read_record::<Record>(&dir.join(RECORD))?;
-        let (_lock, metrics) = open(&dir)?;
-        Ok(Self { record: read_record(&dir.join(RECORD))?, dir, metrics, _lock })
+        let (lock, metrics) = open(&dir)?;
+        // It was meant for the last process to have the run.
+        _ = fs::remove_file(dir.join(STOP));
+        Ok(Self { record: read_record(&dir.join(RECORD))?, dir, metrics, lock })
+    }
+
+    /// `lock` is what [`Run::lock`] gave another process.
+    pub fn inherit(dir: PathBuf, lock: File) -> Result<Self> {
+        let id = |file: fs::Metadata| (file.dev(), file.ino());
+        if lock.metadata().map(id).ok() != fs::metadata(dir.join(LOCK)).map(id).ok()
+            || lock.try_lock().is_err()
+        {
+            return Err(AppError::Input(
+                "to continue a run in the background, use `clotho run resume --detach`".into(),
+            ));
+        }
+        Ok(Self { record: read_record(&dir.join(RECORD))?, metrics: append_to(&dir, METRICS)?, dir, lock })
+    }
+
+    /// The run stays held for as long as any copy is open.
+    pub fn lock(&self) -> io::Result<File> {
+        self.lock.try_clone()
+    }
+
+    /// A file, unlike a signal, cannot reach a stranger who has been given a dead process's id.
+    pub fn heed(&self, interrupt: Interrupt) -> Heeding {
+        let (stop, (_alive, ended)) = (self.dir.join(STOP), mpsc::channel());
+        std::thread::spawn(move || {
+            while !stop.exists() {
+                if ended.recv_timeout(Duration::from_millis(100)) != Err(RecvTimeoutError::Timeout) {
+                    return;
+                }
+            }
+            interrupt.raise();
+        });
+        Heeding { _alive }
     }
 
     pub fn dir(&self) -> &Path {
@@ -82,16 +123,13 @@ impl Run {
     }
 
     pub fn checkpoint(&self) -> Result<Option<(PathBuf, Progress)>> {
-        let steps =
-            folders(&self.dir.join(CHECKPOINTS))?.into_iter().filter_map(|name| name.parse::<usize>().ok());
-        let latest = steps.max().map(|step| self.checkpoint_dir(step));
-        latest.map(|dir| read_record(&dir.join(PROGRESS)).map(|progress| (dir, progress))).transpose()
+        latest_checkpoint(&self.dir)
     }
 
     pub fn save_checkpoint(&mut self, backend: &dyn Backend, progress: &Progress) -> Result<()> {
         // A checkpoint must never be ahead of the metrics.
         self.metrics.sync_all().map_err(AppError::io(&self.dir.join(METRICS)))?;
-        let dir = self.checkpoint_dir(progress.step);
+        let dir = checkpoint_dir(&self.dir, progress.step);
         publish(&dir, |draft| {
             backend.save_state(draft)?;
             write_record(&draft.join(PROGRESS), progress)
@@ -104,21 +142,29 @@ impl Run {
             .for_each(|other| _ = fs::remove_dir_all(other));
         self.update(|_| {})
     }
+}
 
-    fn checkpoint_dir(&self, step: usize) -> PathBuf {
-        self.dir.join(CHECKPOINTS).join(step.to_string())
-    }
+pub(crate) fn latest_checkpoint(run: &Path) -> Result<Option<(PathBuf, Progress)>> {
+    let steps = folders(&run.join(CHECKPOINTS))?.into_iter().filter_map(|name| name.parse::<usize>().ok());
+    let latest = steps.max().map(|step| checkpoint_dir(run, step));
+    latest.map(|dir| read_record(&dir.join(PROGRESS)).map(|progress| (dir, progress))).transpose()
+}
+
+fn checkpoint_dir(run: &Path, step: usize) -> PathBuf {
+    run.join(CHECKPOINTS).join(step.to_string())
+}
+
+fn append_to(dir: &Path, name: &str) -> Result<File> {
+    File::options().create(true).append(true).open(dir.join(name)).map_err(AppError::io(dir))
 }
 
 /// Takes a run's lock, and opens its metrics for appending.
 fn open(dir: &Path) -> Result<(File, File)> {
-    let open =
-        |name| File::options().create(true).append(true).open(dir.join(name)).map_err(AppError::io(dir));
-    let lock = open(LOCK)?;
+    let lock = append_to(dir, LOCK)?;
     // `run list` holds the lock for an instant, to see whether anyone else does.
     for _ in 0..20 {
         match lock.try_lock() {
-            Ok(()) => return Ok((lock, open(METRICS)?)),
+            Ok(()) => return Ok((lock, append_to(dir, METRICS)?)),
             Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(10)),
             Err(TryLockError::Error(error)) => return Err(AppError::io(dir)(error)),
         }

@@ -1,7 +1,7 @@
 //! The trajectory API, and training through it. `checks/test_atropos*.py` bring in the real atroposlib.
 
 mod api;
-mod training;
+pub mod training;
 
 use std::net::TcpListener;
 use std::process::Child;
@@ -13,7 +13,7 @@ use tempfile::NamedTempFile;
 use super::*;
 use crate::proxy::served::{Reply, Served};
 
-fn api(desk: &Desk, flags: &str) -> Served {
+pub fn api(desk: &Desk, flags: &str) -> Served {
     let port = if flags.contains("--port") { "" } else { "--port 0" };
     Served::spawn(&mut desk.command(&format!("api {port} {flags}")))
 }
@@ -32,7 +32,7 @@ fn with(mut json: Value, more: Value) -> Value {
 
 /// Waits for something that another process is about to do.
 #[track_caller]
-fn eventually(mut has_happened: impl FnMut() -> bool) {
+pub fn eventually(mut has_happened: impl FnMut() -> bool) {
     let begun = Instant::now();
     while !has_happened() {
         assert!(begun.elapsed() < Duration::from_secs(120), "it never happened");
@@ -45,16 +45,20 @@ fn free_port() -> u16 {
 }
 
 /// A command in the background, which is killed when this is dropped.
-struct Job {
+pub struct Job {
     child: Child,
     stdout: NamedTempFile,
     stderr: NamedTempFile,
 }
 
 impl Job {
-    fn start(desk: &Desk, line: &str) -> Self {
+    pub fn start(desk: &Desk, line: &str) -> Self {
+        Self::spawn(&mut desk.command(line))
+    }
+
+    pub fn spawn(command: &mut Command) -> Self {
         let [stdout, stderr] = [(); 2].map(|()| NamedTempFile::new().unwrap());
-        let mut command = desk.command(&format!("{line} --json"));
+        command.arg("--json");
         let child =
             command.stdout(stdout.reopen().unwrap()).stderr(stderr.reopen().unwrap()).spawn().unwrap();
         Self { child, stdout, stderr }
@@ -62,7 +66,7 @@ impl Job {
 
     /// Waits for these words, and returns what follows them.
     #[track_caller]
-    fn says(&self, words: &str) -> String {
+    pub fn says(&self, words: &str) -> String {
         let said = || fs::read_to_string(&self.stderr).unwrap();
         eventually(|| said().contains(words) || fs::metadata(&self.stdout).unwrap().len() > 0);
         said().split_once(words).unwrap_or_else(|| panic!("no `{words}` in: {}", said())).1.to_owned()
@@ -83,7 +87,7 @@ impl Job {
     }
 
     #[track_caller]
-    fn finish(mut self) -> Outcome {
+    pub fn finish(mut self) -> Outcome {
         eventually(|| self.child.try_wait().unwrap().is_some());
         let [json, stderr] = [&self.stdout, &self.stderr].map(|file| fs::read_to_string(file).unwrap());
         let json = json.parse().unwrap_or_else(|_| panic!("no JSON: {stderr}"));

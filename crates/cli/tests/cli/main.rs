@@ -12,6 +12,8 @@ mod batch;
 #[cfg(target_os = "linux")]
 mod comparing;
 mod compressing;
+mod configuring;
+mod detaching;
 #[cfg(target_os = "linux")]
 mod environments;
 mod exporting;
@@ -21,6 +23,8 @@ mod importing;
 mod improving;
 mod judging;
 mod local;
+#[cfg(target_os = "linux")]
+mod mcp;
 mod offline;
 mod page;
 #[cfg(target_os = "linux")]
@@ -28,11 +32,13 @@ mod processing;
 mod proxy;
 #[cfg(target_os = "linux")]
 mod python;
+mod reporting;
 mod resuming;
 mod rlhf;
 #[cfg(target_os = "linux")]
 mod sandbox;
 mod secrets;
+mod skills;
 mod tinker;
 #[cfg(target_os = "linux")]
 mod tools;

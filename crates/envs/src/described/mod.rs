@@ -100,7 +100,10 @@ pub(crate) fn profile(file: &Path, yaml: &str, source: &Source) -> Result<Profil
     }
     let Heading { name, train } = profile.read()?;
     let name = name.unwrap_or_else(|| file.file_stem().unwrap_or_default().to_string_lossy().into());
-    Ok(Profile { name: crate::source::slug(&name), train, ..profile })
+    let has_tools = ["enabled_toolsets", "distribution", "mcp_servers"]
+        .iter()
+        .any(|key| profile.config.contains_key(*key));
+    Ok(Profile { name: crate::source::slug(&name), train, ..profile }.with_fields(has_tools, Vec::new()))
 }
 
 pub(crate) fn load(

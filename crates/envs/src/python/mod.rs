@@ -18,7 +18,7 @@ use serde_json::{Map, Value, json};
 pub use self::package::supply;
 use self::requests::{Desk, ROLLOUT};
 use self::worker::{Step, Worker, lock};
-use crate::profile::Profile;
+use crate::profile::{Field, Profile};
 use crate::rows::{Reader, sides};
 use crate::{
     EnvError, Environment, Episode, Grade, Item, Loaded, Purpose, RewardError, Services, Source, Workspace,
@@ -32,6 +32,7 @@ struct Opened {
     name: String,
     config: Map<String, Value>,
     chosen: HashSet<String>,
+    fields: Vec<Field>,
     undeclared: Vec<String>,
     servers: Vec<Map<String, Value>>,
     uses_server: bool,
@@ -104,7 +105,7 @@ fn open(
     profile.config =
         opened.config.clone().into_iter().filter(|(key, _)| opened.chosen.contains(key)).collect();
     (profile.name, profile.servers) = (crate::source::slug(&opened.name), opened.servers.clone());
-    Ok((profile, opened, worker))
+    Ok((profile.with_fields(true, opened.fields.clone()), opened, worker))
 }
 
 /// A method that runs before any rollout. It may ask for rows, and with an agent for the tools.

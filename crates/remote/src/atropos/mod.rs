@@ -59,6 +59,9 @@ pub struct Standing {
     pub self_queue_size: usize,
     pub max_group_size: usize,
     pub env_weight: f64,
+    /// Ours: that of a trainer which gave one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run_id: Option<String>,
 }
 
 /// Ours: the query of `/batch`, and the body of `/ack`.

@@ -7,12 +7,12 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{delete, get, post};
 use axum::{Json, Router};
+use clotho_app::reporting::chart::{Chart, charts};
 use clotho_app::{App, AppError, Feedback, Filter, RunInfo};
 use clotho_core::{Rater, Scope, TurnId, Verdict};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::chart::{Chart, charts};
 use super::markdown;
 use super::reading::{Comparison, Reading};
 use crate::error::ApiError;

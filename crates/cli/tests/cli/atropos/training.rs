@@ -6,7 +6,7 @@ use super::*;
 const PROMPT: [u32; 7] = [1, 4, 14, 11, 2, 1, 5];
 
 /// Two groups of two. The mean reward is the step's number, so the metrics show which batch each step had.
-fn send_batch(api: &Served, step: usize) {
+pub fn send_batch(api: &Served, step: usize) {
     for word in [6 + step % 8, 7 + step % 5] {
         let group = json!({
             "tokens": [[1, 5, word, 2], [1, 5, 15, 2]], "masks": [[-100, -100, word, 2], [-100, -100, 15, 2]],
@@ -47,6 +47,24 @@ fn env_serve_teaches_a_run_through_the_api_and_both_end() {
     );
     assert_eq!(api.queue()["environments"][0]["status"], "disconnected");
     assert_eq!(api.queue()["lent"], 0);
+}
+
+#[test]
+fn env_serve_joins_anew_when_a_run_takes_the_place_of_a_dead_one() {
+    let desk = Desk::new();
+    let api = api(&desk, "");
+    let mut dead = start_run(&desk, &api, "--steps 9 --batch-size 4 --checkpoint-every 2");
+    (1..=3).for_each(|step| send_batch(&api, step));
+    dead.says("step 3/");
+    dead.kill();
+    let applicant = json!({ "max_token_length": 8, "desired_name": "late", "weight": 0, "group_size": 2 });
+    assert_eq!(api.post("/register-env", applicant).ok()["starting_step"], 2, "where it has a checkpoint");
+
+    let line = "env serve yes.jsonl --reward exact --model model --env.max_token_length 6 --env.group_size 4";
+    let env = Job::start(&desk, &format!("{line} --api {}", api.url));
+    eventually(|| api.queue()["queued"] != 0);
+    let run = start_run(&desk, &api, "--steps 12 --batch-size 32");
+    assert_eq!(json!([run.finish().ok()["steps"], env.finish().ok()["step"]]), json!([12, 12]));
 }
 
 #[test]

@@ -6,6 +6,8 @@ use clotho_remote::mock::{Request, Response, Server};
 use reqwest::blocking::Client;
 
 use super::*;
+use crate::atropos::training::send_batch;
+use crate::atropos::{Job, api};
 use crate::resuming::signal;
 
 const RUN: &str = "train sft --data yes.jsonl --steps 6 --checkpoint-every 2 --no-eval --backend tinker";
@@ -211,4 +213,47 @@ fn a_server_may_trade_the_key_for_a_token_pause_and_give_external_weights_only()
     assert!(outcome.stderr.contains("paused our requests (capacity)"), "{}", outcome.stderr);
     assert!(cluster.result(&outcome.ok()) == cluster.straight());
     assert_eq!([relay.count("token"), relay.count("external_weights_urls")], [2, 1]);
+}
+
+#[test]
+fn a_lost_checkpoint_is_a_reload_too() {
+    let cluster = Cluster::new();
+    let relay = Relay::start(&cluster, |seen| match (seen.route, seen.nth) {
+        ("save_weights", 2) => Response::new(200, r#"{"request_id": "forgotten"}"#),
+        _ => (seen.pass_on)(),
+    });
+    let outcome = relay.run(&cluster, RUN);
+    assert!(outcome.stderr.contains("goes back to step 2"), "{}", outcome.stderr);
+    assert!(cluster.result(&outcome.ok()) == cluster.straight());
+}
+
+#[test]
+fn a_fed_run_takes_its_batches_again_after_a_reload_and_names_a_temperature_that_it_cannot_use() {
+    let cluster = Cluster::new();
+    let api = api(&cluster.desk, "");
+    let line = format!("train grpo --api {} --port 0 --batch-size 4 --checkpoint-every 2", api.url);
+    let fed = |url: &str, flags: &str, send: &dyn Fn()| {
+        let run = Job::spawn(&mut cluster.command(url, &format!("{line} {flags}")));
+        run.says("Ctrl-C stops it");
+        send();
+        run.finish()
+    };
+    let five = || (1..=5).for_each(|step| send_batch(&api, step));
+    let local = fed(&cluster.served.url, "--steps 5", &five).ok();
+    let relay = Relay::start(&cluster, |seen| match (seen.route, seen.nth) {
+        ("optim_step", 4) => Response::new(200, r#"{"request_id": "forgotten"}"#),
+        _ => (seen.pass_on)(),
+    });
+    let there = fed(&relay.server.url, "--steps 5 --backend tinker", &five).ok();
+    assert_eq!(relay.count("create_session"), 2);
+    assert_eq!(series(&there, "reward/mean"), series(&local, "reward/mean"));
+    assert!(cluster.result(&there).0 == cluster.result(&local).0);
+
+    let warm = json!({
+        "tokens": vec![[1, 6]; 4], "masks": vec![[-100, 6]; 4], "scores": [1, 0, 1, 0], "generation_params": { "temperature": 0.5 },
+    });
+    fed(&cluster.served.url, "--steps 1 --backend tinker", &|| {
+        _ = api.post("/scored_data", warm.clone()).ok()
+    })
+    .fails(1, &["no group could be used", "sampled at 0.5"]);
 }

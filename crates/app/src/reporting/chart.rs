@@ -1,19 +1,21 @@
-//! A run's metrics as SVG. The drawing is black: the page's CSS colours grid lines (`line`), curves
+//! A run's metrics as SVG. The drawing is black: a page's CSS colours grid lines (`line`), curves
 //! (`polyline`), points (`circle`) and labels (`text`).
 
 use std::error::Error;
 
-use clotho_app::{AppError, Metrics};
 use plotters::prelude::*;
 use serde::Serialize;
+
+use crate::{AppError, Metrics};
 
 const SIZE: (u32, u32) = (420, 170);
 
 type Figure = fn(&Metrics) -> Option<f64>;
 
-const FIGURES: [(&str, Figure); 9] = [
+const FIGURES: [(&str, Figure); 10] = [
     ("Reward", |step| step.reward),
     ("Success", |step| step.success),
+    ("Held-out success", |step| step.others.get("eval/success").copied()),
     ("Loss", |step| step.loss),
     ("Share ranked right", |step| step.accuracy),
     ("Entropy", |step| step.entropy),
@@ -25,9 +27,11 @@ const FIGURES: [(&str, Figure); 9] = [
 
 #[derive(Serialize)]
 pub struct Chart {
-    title: &'static str,
+    pub(super) title: &'static str,
     latest: f64,
-    svg: String,
+    pub(super) svg: String,
+    #[serde(skip)]
+    pub(super) points: Vec<(usize, f64)>,
 }
 
 /// One for each figure that the run has. The axis spans the plan, so a curve grows from the left.
@@ -40,7 +44,7 @@ pub fn charts(metrics: &[Metrics], planned_steps: usize) -> Result<Vec<Chart>, A
         let mut svg = String::new();
         draw(&points, last_step, &mut svg)
             .map_err(|error| AppError::Failed(format!("cannot draw the chart `{title}`: {error}")))?;
-        charts.push(Chart { title, latest, svg });
+        charts.push(Chart { title, latest, svg, points });
     }
     Ok(charts)
 }

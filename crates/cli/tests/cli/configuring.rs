@@ -1,0 +1,58 @@
+//! `config`.
+
+use super::*;
+
+#[test]
+fn a_setting_is_checked_and_the_rest_of_the_file_is_kept() {
+    let desk = Desk::new();
+    desk.write("home/config.yaml", "# my own\nmodel: model\n");
+    for line in [
+        "steps 7",
+        "max-tokens 6",
+        "lr 1e-2",
+        "name 123",
+        "mcp.allow_force true",
+        "serve.port 9",
+        "gate.guards [tickets]",
+    ] {
+        desk.run(&format!("config set {line}")).ok();
+    }
+    let text = fs::read_to_string(desk.path("home/config.yaml")).unwrap();
+    assert!(text.starts_with("# my own\nmodel: model\nsteps: 7\n"), "{text}");
+    for (line, why) in [
+        ("steps many", "expected usize"),
+        ("stepz 1", "unknown field"),
+        ("rank 0", "from 1"),
+        ("mcp.allow_force perhaps", "boolean"),
+        ("serve.port -1", "port"),
+        ("nowhere.x 1", "there are: api"),
+        ("steps", "give a value"),
+        ("serve.upstream https://me:hunter2hunter2@example.com/v1", "secret"),
+    ] {
+        desk.run(&format!("config set {line}")).fails(2, &[why]);
+    }
+    assert_eq!(fs::read_to_string(desk.path("home/config.yaml")).unwrap(), text);
+    let run = desk.run("train grpo yes.jsonl --reward exact").ok();
+    assert_eq!(json!([run["planned_steps"], run["adapter"]]), json!([7, "123"]));
+    assert!(desk.run("config unset steps").ok()["settings"]["steps"].is_null());
+
+    desk.write("home/config.yaml", "{steps: 1}");
+    desk.run("config set rank 4").fails(2, &["edit it by hand"]);
+}
+
+#[test]
+fn a_key_is_read_from_standard_input_and_never_shown() {
+    let desk = Desk::new();
+    desk.write("home/.env", "# mine\nexport HF_TOKEN=old\nOTHER=1\n");
+    desk.write("key", "hf_new$and#odd\n");
+    let shown =
+        Outcome::of(desk.command("config set HF_TOKEN").stdin(fs::File::open(desk.path("key")).unwrap()))
+            .ok();
+    assert!(shown["keys"] == json!(["HF_TOKEN", "OTHER"]) && !desk.text("config show").contains("hf_new"));
+    assert_eq!(
+        fs::read_to_string(desk.path("home/.env")).unwrap(),
+        "# mine\nOTHER=1\nHF_TOKEN='hf_new$and#odd'\n"
+    );
+    assert_eq!(desk.run("config unset HF_TOKEN").ok()["keys"], json!(["OTHER"]));
+    desk.run("config set HF_TOKEN").fails(2, &["one line"]);
+}
