@@ -7,11 +7,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-from huggingface_hub import snapshot_download
 
 import hermes_compressor
 from binary import Clotho
-from common import BUILD, MODEL, Json
+from common import BUILD, MODEL, Json, download
 from measuring import Run, Verdict, measure, print_table, print_verdicts
 from sample_agents import conversation, read_jsonl, write_jsonl
 from scripted import Reply, Scripted, running
@@ -52,7 +51,7 @@ def main() -> int:
         "--rows", type=int, default=10_000, help="then ten times as many, and for the peer a fifth"
     )
     rows = parser.parse_args().rows
-    tokenizer, cores = Path(snapshot_download(MODEL, allow_patterns="*.json")), len(os.sched_getaffinity(0))
+    tokenizer, cores = download(), len(os.sched_getaffinity(0))
     table: list[list[object]] = []
     with tempfile.TemporaryDirectory() as folder, running(Scripted()) as endpoint:
         scratch, seeds = Path(folder), seed_rows(Path(folder))

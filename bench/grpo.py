@@ -18,14 +18,14 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from common import BUILD, ROOT
-from inputs import download_gsm8k, download_model
+from common import BUILD, ROOT, download
+from inputs import download_gsm8k
 from measuring import Run, Verdict, find_tcmalloc, measure, print_table, print_verdicts
 
 WORKLOADS = ["learn", "step", "quickstart"]
 MICRO_BATCHES = [1, 2, 4, 8, 16, 32]
 
-LEAST_SPEEDUP = {"learn": 7, "step": 4}
+LEAST_SPEEDUP = {"learn": 12, "step": 7}
 MOST_MEMORY = 0.5  # Of what TRL takes at MEMORY_MICRO_BATCH.
 MEMORY_MICRO_BATCH = 8
 QUICKSTART_SEEDS = [0, 1, 2]
@@ -65,7 +65,7 @@ class Bench:
         self.tcmalloc = find_tcmalloc()
         # A child's peak memory starts from its parent's, so this process must not load the libraries.
         with ProcessPoolExecutor(1) as worker:
-            self.model = worker.submit(download_model).result()
+            self.model = worker.submit(download).result()
             self.gsm8k = args.gsm8k
             if "step" in self.results and not self.gsm8k:
                 try:

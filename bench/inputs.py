@@ -1,14 +1,6 @@
-"""The model and data that both sides of the benchmark use. Imports are late, to keep the importer small."""
+"""The data that both sides of the benchmark use. Imports are late, to keep the importer small."""
 
 from pathlib import Path
-
-from common import MODEL
-
-
-def download_model() -> Path:
-    from huggingface_hub import snapshot_download
-
-    return Path(snapshot_download(MODEL, allow_patterns=["*.json", "model.safetensors"]))
 
 
 def download_gsm8k(folder: Path) -> Path:

@@ -7,7 +7,7 @@ from typing import Any
 import pytest
 
 from binary import Clotho, Served
-from common import MODEL
+from common import download
 from quickstart import TRAIN, Finished
 from scripted import Scripted, running
 
@@ -16,9 +16,7 @@ pytest.register_assert_rewrite("clients")
 
 @pytest.fixture(scope="session")
 def model_dir() -> Path:
-    from huggingface_hub import snapshot_download
-
-    return Path(snapshot_download(MODEL, allow_patterns=["*.json", "model.safetensors"]))
+    return download()
 
 
 @pytest.fixture(scope="session")

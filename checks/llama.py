@@ -38,8 +38,8 @@ def plain_server(model: Path, *flags: str | Path) -> AbstractContextManager[str]
     return listening(command, announcing("server is listening on"), os.environ)
 
 
-def write_gguf(folder: Path, file: Path) -> None:
-    """Converts a SmolLM2 folder, to 8 bits a weight."""
+def write_gguf(folder: Path, file: Path, weights: str = "Q8_0") -> None:
+    """Converts a SmolLM2 folder."""
     config = json.loads((folder / "config.json").read_text())
     layers, heads, kv_heads = (
         config[f"num_{k}"] for k in ("hidden_layers", "attention_heads", "key_value_heads")
@@ -61,7 +61,7 @@ def write_gguf(folder: Path, file: Path) -> None:
         weight = (halves.astype(np.uint32) << 16).view(np.float32)  # NumPy has no bf16.
         if name.endswith(("q_proj.weight", "k_proj.weight")):
             weight = interleave(weight, heads if "q_proj" in name else kv_heads)
-        kind = gguf.GGMLQuantizationType.Q8_0 if weight.ndim == 2 else gguf.GGMLQuantizationType.F32
+        kind = gguf.GGMLQuantizationType[weights if weight.ndim == 2 else "F32"]
         writer.add_tensor(names.get_name(name, (".weight",)), gguf.quantize(weight, kind), raw_dtype=kind)
 
     writer.write_header_to_file()

@@ -1,4 +1,4 @@
-"""Real MCP clients train the real model through `clotho mcp`. Only the model that Hermes thinks with is scripted."""
+"""Real MCP clients train the real model through `clotho mcp`. The model that Hermes asks is scripted."""
 
 import asyncio
 import json
@@ -46,9 +46,7 @@ def flow() -> Flow:
     assert (yield "rl_check_status", run)["status"] == "completed"
     results = yield "rl_get_results", run
     before, after = results["before"], results["after"]
-    print(
-        f"\n{before['success']:.1%} to {after['success']:.1%} of {after['n']}, in {len(results['history'])} steps"
-    )
+    print(f"\n{before['success']:.1%} to {after['success']:.1%} of {after['n']}")
     assert (
         results["gain"]["low"] > 0 and (Path(results["adapter_path"]) / "adapter_model.safetensors").exists()
     )

@@ -63,7 +63,7 @@ def write(file: Path, rows: Iterable[Json]) -> Path:
 
 
 def test_skyrl_learns_by_sft_and_grpo_with_the_local_backends_gradients(
-    clotho: Clotho, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+    clotho: Clotho, model_dir: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:
     """SFT teaches it to say `red` three times in four and else `blue`. GRPO then rewards `blue`."""
     asks = [{"prompt": f"Colour {number}?"} for number in range(10, 58)]
@@ -87,7 +87,9 @@ def test_skyrl_learns_by_sft_and_grpo_with_the_local_backends_gradients(
     def train(*arguments: str | Path, backend: str = "tinker") -> Json:
         return dict(clotho.run("train", *arguments, *common, "--backend", backend))
 
-    with skyrl(MODEL, tmp_path) as url:
+    # By its folder, so that the server needs no hub.
+    clotho.run("config", "set", "model", model_dir.resolve())
+    with skyrl(str(model_dir.resolve()), tmp_path) as url:
         monkeypatch.setenv("TINKER_BASE_URL", url)
         monkeypatch.setenv("TINKER_API_KEY", "tml-none")
         train("sft", "--data", mixed, "--name", "sft", "--batch-size", "4", "--steps", "9", "--no-shuffle")

@@ -1,13 +1,12 @@
 //! `config show`, `set` and `unset`: the owner's `config.yaml` and `.env`.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use crate::config::{self, SECTIONS};
-use crate::files::{create_private, write_whole};
+use crate::files::{create_private, read_text, write_text};
 use crate::{App, AppError, Overrides, Result};
 
 /// Those that some command reads, and so are shown wherever they are set.
@@ -50,14 +49,19 @@ impl App {
         &self,
         name: &str,
         value: Option<&str>,
-        check_own: impl Fn(&str, &Overrides) -> Result<()>,
+        check_own: impl Fn(&Self, &str, &Overrides) -> Result<()>,
     ) -> Result<Configuration> {
-        let name = name.replace('-', "_");
+        let name = usual_name(name);
         let (section, key) = name.split_once('.').map_or((None, name.as_str()), |(it, key)| (Some(it), key));
         let check = |value: &Value| {
             let changes =
                 Overrides { config: None, flags: Map::from_iter([(key.to_owned(), value.clone())]) };
-            self.check_setting(section, &changes, &check_own)
+            if value.is_null() {
+                return Err(AppError::Input(format!("give a value, or use `clotho config unset {name}`")));
+            }
+            // The file is left out, or a bad value in it could never be mended.
+            Self { home: self.home.without_config(), ..self.refreshed() }
+                .check_setting(section, &changes, &check_own)
         };
         let value = value.map(|text| {
             if self.redacted(text) != text {
@@ -72,7 +76,25 @@ impl App {
         let (path, value) = (self.home.config(), value.transpose()?);
         let places = Vec::from_iter(section.into_iter().chain([key]));
         let text = read_or_empty(&path)?;
-        let edited = edit(&Vec::from_iter(text.lines()), &places, value.as_ref(), "").join("\n") + "\n";
+        let mut lines = edit(&Vec::from_iter(text.lines()), &places, value.as_ref(), "");
+        if value.is_none() && lines.len() == text.lines().count() {
+            self.warn(format!("`{name}` was not set"));
+        }
+        let origin = |url: &Value| clotho_remote::origin(url.as_str()?);
+        let old = serde_saphyr::from_str::<Value>(&text).unwrap_or_default()[places[0]].clone();
+        if key == "base_url"
+            && old["key_env"].is_string()
+            && origin(&old[key]).is_some_and(|old| Some(old) != value.as_ref().and_then(origin))
+        {
+            self.warn(format!("`{}.key_env` was for the old endpoint, and is removed", places[0]));
+            lines =
+                edit(&Vec::from_iter(lines.iter().map(String::as_str)), &[places[0], "key_env"], None, "");
+        }
+        let edited = lines.join(
+            "
+",
+        ) + "
+";
         let read = serde_saphyr::from_str::<Value>(&edited).ok();
         let found = read.map(|all| {
             places
@@ -110,17 +132,19 @@ impl App {
         &self,
         section: Option<&str>,
         changes: &Overrides,
-        check_own: impl Fn(&str, &Overrides) -> Result<()>,
+        check_own: impl Fn(&Self, &str, &Overrides) -> Result<()>,
     ) -> Result<()> {
         match section {
             None => self.offline_settings(changes).map(drop),
+            // Only an environment knows its keys.
+            Some("env") => Ok(()),
             Some("gate") => self.check_gate(changes),
             Some(name @ "batch") => self.section::<crate::batch::Settings>(name, changes).map(drop),
             Some(name @ "improve") => self.section::<crate::improving::Options>(name, changes).map(drop),
             Some(name @ "judge") => self.section::<crate::judging::Settings>(name, changes).map(drop),
             Some(name @ "mcp") => self.section::<crate::toolkit::Permissions>(name, changes).map(drop),
             Some("redact") => self.redactor_with(changes).map(drop),
-            Some(name) if SECTIONS.contains(&name) => check_own(name, changes),
+            Some(name) if SECTIONS.contains(&name) => check_own(self, name, changes),
             Some(name) => Err(AppError::Input(format!(
                 "there is no section `{name}`; there are: {}",
                 SECTIONS.join(", ")
@@ -132,17 +156,17 @@ impl App {
     fn rewrite(&self, path: &Path, text: &str) -> Result<Configuration> {
         create_private(self.home.root())?;
         let path = path.canonicalize().unwrap_or(path.into());
-        write_whole(&path, |draft| draft.write_all(text.as_bytes()).map_err(AppError::io(&path)))?;
-        Self { keys: self.home.keys(), ..self.apart(self.interrupt.clone(), self.observer.clone()) }
-            .configuration()
+        write_text(&path, text)?;
+        self.refreshed().configuration()
     }
 }
 
 fn read_or_empty(path: &Path) -> Result<String> {
-    let read = || {
-        clotho_datasets::read_text(path).map_err(|why| AppError::Input(format!("{}: {why}", path.display())))
-    };
-    if path.exists() { read() } else { Ok(String::new()) }
+    if path.exists() { read_text(path) } else { Ok(String::new()) }
+}
+
+fn usual_name(name: &str) -> String {
+    name.trim().replace('-', "_").replace("use_wandb", "wandb")
 }
 
 /// Replaces, adds or removes the entry at `keys` in a YAML mapping. `usual` is the indent of an empty one.
@@ -153,8 +177,7 @@ fn edit(lines: &[&str], keys: &[&str], value: Option<&Value>, usual: &str) -> Ve
     let indent = lines.iter().copied().find(says).map_or(usual, |line| &line[..depth(line)]);
     let is_entry =
         |line: &&str| says(line) && depth(line) <= indent.len() && !line.trim_start().starts_with('-');
-    let is_named =
-        |line: &&str| line.split(':').next().is_some_and(|key| key.trim().replace('-', "_") == keys[0]);
+    let is_named = |line: &&str| line.split(':').next().is_some_and(|key| usual_name(key) == keys[0]);
     let start = lines.iter().position(|line| is_entry(line) && is_named(line));
     let (before, rest) = lines.split_at(start.unwrap_or(lines.len()));
     let next = rest.iter().skip(1).position(is_entry).map_or(rest.len(), |at| at + 1);
@@ -162,7 +185,16 @@ fn edit(lines: &[&str], keys: &[&str], value: Option<&Value>, usual: &str) -> Ve
     let (entry, after) = rest.split_at(rest[..next].iter().rposition(says).map_or(0, |last| last + 1));
     let own = |lines: &[&str]| Vec::from_iter(lines.iter().map(|line| line.to_string()));
     let entry = match keys {
-        [key] => Vec::from_iter(value.map(|value| format!("{indent}{key}: {value}"))),
+        [key] => {
+            let line = entry.first().copied().unwrap_or_default();
+            let is_comment =
+                |&(at, _): &(usize, &str)| serde_saphyr::from_str::<Value>(line[..at].trim()).is_ok();
+            let comment = line
+                .match_indices(" #")
+                .find(is_comment)
+                .map_or("", |(at, _)| &line[line[..at].trim_end().len()..]);
+            Vec::from_iter(value.map(|value| format!("{indent}{key}: {value}{comment}")))
+        }
         _ if entry.is_empty() && value.is_none() => Vec::new(),
         _ => {
             let heading = entry.first().map_or(format!("{}:", keys[0]), |line| line.to_string());
@@ -178,8 +210,7 @@ mod tests {
 
     #[test]
     fn an_edit_changes_its_own_lines_alone() {
-        let text =
-            "# mine\nmax-tokens: 9\ngate:\n    guards:\n    - a\n    # why\n    env: x\n\n# last\nseed: 1";
+        let text = "# mine\nmax-tokens: 9  # low\ngate:\n    guards:\n    - a\n    # why\n    env: x\n\n# last\nseed: 1";
         let edited = |keys: &[&str], value: Option<Value>| {
             edit(&Vec::from_iter(text.lines()), keys, value.as_ref(), "").join("\n")
         };

@@ -43,6 +43,16 @@ pub(crate) fn write_whole<T>(path: &Path, fill: impl FnOnce(&mut File) -> Result
     Ok(filled)
 }
 
+/// In whatever encoding it was saved.
+pub(crate) fn read_text(path: &Path) -> Result<String> {
+    clotho_datasets::read_text(path).map_err(|why| AppError::Input(format!("{}: {why}", path.display())))
+}
+
+/// As [`write_whole`].
+pub(crate) fn write_text(path: &Path, text: &str) -> Result<()> {
+    write_whole(path, |draft| draft.write_all(text.as_bytes()).map_err(AppError::io(path)))
+}
+
 pub(crate) fn read_record<T: DeserializeOwned>(path: &Path) -> Result<T> {
     let damaged = |error| {
         AppError::Input(format!("{} is damaged ({error}); restore it, or delete its folder", path.display()))

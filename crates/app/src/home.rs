@@ -35,6 +35,10 @@ impl Home {
         self.0.join("gate")
     }
 
+    pub fn without_config(&self) -> Self {
+        Self(self.0.join(".blank"))
+    }
+
     pub fn logs(&self) -> PathBuf {
         self.0.join("logs")
     }

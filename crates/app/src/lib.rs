@@ -50,7 +50,7 @@ mod training;
 mod voice;
 
 use std::collections::HashMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 pub use adapters::AdapterInfo;
 pub use adopting::Removed;
@@ -133,6 +133,12 @@ impl App {
         }
     }
 
+    /// With the keys as they are now, for a process that outlives a `config set`.
+    fn refreshed(&self) -> Self {
+        let apart = self.apart(self.interrupt.clone(), Arc::clone(&self.observer));
+        Self { keys: self.home.keys(), redactor: OnceLock::new(), ..apart }
+    }
+
     /// From the environment, or else from a `.env` file.
     pub fn key(&self, name: &str) -> Option<String> {
         std::env::var(name).ok().or_else(|| self.keys.get(name).cloned()).filter(|key| !key.is_empty())
@@ -164,4 +170,9 @@ impl App {
     fn readable<T>(&self, records: impl Iterator<Item = Result<T>>) -> Vec<T> {
         records.filter_map(|record| record.inspect_err(|error| self.warn(error.to_string())).ok()).collect()
     }
+}
+
+/// A panic on another thread leaves what it held usable.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

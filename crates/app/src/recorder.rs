@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, SyncSender, channel, sync_channel};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use clotho_store::Store;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::{App, AppError, Result, archive};
+use crate::{App, AppError, Result, archive, lock};
 
 /// Search is indexed, and a failed write tried again, after this long without a request.
 const LULL: Duration = Duration::from_millis(500);
@@ -165,8 +165,4 @@ fn sync(store: &Store, commits: &Receiver<()>) {
 fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
     let thread = std::thread::Builder::new().name(name.into()).spawn(work);
     thread.map_err(|error| AppError::Failed(format!("cannot start recording: {error}")))
-}
-
-fn lock(health: &Mutex<Health>) -> MutexGuard<'_, Health> {
-    health.lock().unwrap_or_else(PoisonError::into_inner)
 }

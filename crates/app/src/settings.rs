@@ -37,6 +37,8 @@ pub struct Settings {
     pub python: Option<PathBuf>,
     /// Changes to the config of a YAML or Python environment.
     pub env: Map<String, Value>,
+    /// Leaves out the settings of training that the environment brings.
+    pub no_env_defaults: bool,
     pub concurrency: Option<NonZero<usize>>,
     pub max_unscored: f64,
     pub no_eval: bool,
@@ -110,6 +112,7 @@ impl Default for Settings {
             eval_data: None,
             python: None,
             env: Map::new(),
+            no_env_defaults: false,
             concurrency: None,
             max_unscored: 0.5,
             no_eval: false,
@@ -190,7 +193,7 @@ impl App {
         check: Check,
     ) -> Result<Settings> {
         let mut settings = self.layered(defaults.clone(), overrides, check)?;
-        if let Some(env) = env {
+        if let Some(env) = env.filter(|_| !settings.no_env_defaults) {
             // The user's settings say how to ask the environment for its own.
             let own = clotho_envs::defaults(&settings.source(env), &Host::new(self, &settings))?;
             settings =

@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::files::{parent, read_record, write_record, write_whole};
+use crate::files::{parent, read_record, write_record, write_text};
 use crate::home::hermes_home;
 use crate::{App, AppError, Result};
 
@@ -77,7 +76,7 @@ impl App {
                 continue;
             }
             fs::create_dir_all(parent(&path)).map_err(AppError::io(&path))?;
-            write_whole(&path, |draft| draft.write_all(text.as_bytes()).map_err(AppError::io(&path)))?;
+            write_text(&path, text)?;
             receipt.digests.insert(name.into(), digest(text.as_bytes()));
             done.installed.push(name);
         }

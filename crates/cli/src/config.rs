@@ -34,7 +34,7 @@ impl ConfigCommand {
             name.starts_with(|c: char| c.is_ascii_uppercase())
                 && name.chars().all(|c| matches!(c, 'A'..='Z' | '0'..='9' | '_'))
         };
-        let check = |section: &str, changes: &Overrides| match section {
+        let check = |app: &App, section: &str, changes: &Overrides| match section {
             "api" => app.section::<clotho_server::atropos::Settings>(section, changes).map(drop),
             _ => app.section::<clotho_server::Settings>(section, changes).map(drop),
         };

@@ -9,6 +9,9 @@ pub struct Path(Isa);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Isa {
+    /// AVX-512, with products on the matrix unit.
+    #[cfg(target_arch = "x86_64")]
+    Amx,
     #[cfg(target_arch = "x86_64")]
     Avx512,
     #[cfg(target_arch = "x86_64")]
@@ -33,6 +36,7 @@ impl Path {
         {
             use std::arch::is_x86_feature_detected as has;
             if has!("avx512bf16") && has!("avx512bw") && has!("avx512dq") && has!("avx512vl") {
+                paths.extend(crate::tile::amx::IS_USABLE.then_some(Self(Isa::Amx)));
                 paths.push(Self(Isa::Avx512));
             }
             if has!("avx2") && has!("fma") {
@@ -57,6 +61,8 @@ impl Path {
 impl fmt::Display for Path {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self.0 {
+            #[cfg(target_arch = "x86_64")]
+            Isa::Amx => "amx-bf16",
             #[cfg(target_arch = "x86_64")]
             Isa::Avx512 => "avx512-bf16",
             #[cfg(target_arch = "x86_64")]
@@ -107,7 +113,7 @@ macro_rules! vectorised {
             match path.isa() {
                 // SAFETY: a `Path` exists only for instructions that this processor has.
                 #[cfg(target_arch = "x86_64")]
-                $crate::path::Isa::Avx512 => unsafe { avx512($($arg),*) },
+                $crate::path::Isa::Amx | $crate::path::Isa::Avx512 => unsafe { avx512($($arg),*) },
                 // SAFETY: as above.
                 #[cfg(target_arch = "x86_64")]
                 $crate::path::Isa::Avx2 => unsafe { avx2($($arg),*) },

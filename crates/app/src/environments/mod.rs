@@ -14,7 +14,7 @@ use serde::Serialize;
 use serde_json::json;
 
 pub use self::checking::{Checked, Sampled};
-use crate::files::create_private;
+use crate::files::{create_private, parent};
 use crate::home::is_plain_name;
 use crate::services::Host;
 use crate::settings::Settings;
@@ -44,6 +44,11 @@ pub struct Linked {
 /// What a new environment starts as.
 pub(crate) fn example(python: bool) -> String {
     if python { PYTHON } else { YAML }.replace("    name = \"tests-pass\"\n", "")
+}
+
+/// Where a copy is kept of an environment as an agent left it, which marks it as the agent's.
+pub(crate) fn mark(path: &Path) -> PathBuf {
+    parent(path).join(".agent").join(path.file_name().unwrap_or_default())
 }
 
 impl App {
@@ -82,7 +87,10 @@ impl App {
         };
         let text = example(path.extension().is_some_and(|it| it == "py"));
         match File::create_new(&path).and_then(|mut file| file.write_all(text.as_bytes())) {
-            Ok(()) => Ok(Scaffold { name: name.into(), path }),
+            Ok(()) => {
+                _ = fs::remove_file(mark(&path));
+                Ok(Scaffold { name: name.into(), path })
+            }
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
                 Err(AppError::Input(format!("{} exists already; choose another name", path.display())))
             }

@@ -74,6 +74,7 @@ impl App {
                     [&flagged, &supply.openai],
                     &self.interrupt,
                 )?;
+                let own = if settings.no_env_defaults { Changes::new() } else { own };
                 settings = Settings { python: Some(python), ..self.fed_settings(own, overrides)? }
                     .in_whole_groups()?;
                 (Provider::File(script), 0)

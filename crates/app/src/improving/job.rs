@@ -1,12 +1,12 @@
 //! A turn on a thread of its own, for a server that must go on answering.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 
 use serde::Serialize;
 
 use super::{Improvement, Request};
-use crate::{App, Event, Interrupt};
+use crate::{App, Event, Interrupt, lock};
 
 /// Lines of a log. The first ones hold the plan.
 const MOST_LINES: usize = 200;
@@ -89,8 +89,4 @@ impl JobStatus {
         };
         (self.stage, self.done, self.total) = (stage.into(), done, total);
     }
-}
-
-fn lock(status: &Mutex<JobStatus>) -> MutexGuard<'_, JobStatus> {
-    status.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -3,7 +3,6 @@
 pub mod chart;
 mod forms;
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use clotho_train::Score;
@@ -11,7 +10,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use self::chart::{Chart, charts};
-use crate::files::write_whole;
+use crate::files::write_text;
 use crate::runs::{Record, RunDetail};
 use crate::settings::BackendKind;
 use crate::{App, AppError, Result, Status};
@@ -51,7 +50,7 @@ impl App {
             _ => return Err(AppError::Input("--output must end in .html, .md or .tex".into())),
         };
         for (path, text) in &files {
-            write_whole(path, |draft| draft.write_all(text.as_bytes()).map_err(AppError::io(path)))?;
+            write_text(path, text)?;
         }
         Ok(Reported { run_id: record.run_id, files: files.into_iter().map(|(path, _)| path).collect() })
     }

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
@@ -40,7 +41,8 @@ impl App {
 
     pub fn open_log(&self, path: &Path) -> Result<Log> {
         create_private(parent(path))?;
-        let file = File::options().create(true).append(true).open(path).map_err(AppError::io(path))?;
+        let file =
+            File::options().create(true).append(true).mode(0o600).open(path).map_err(AppError::io(path))?;
         Ok(Log { file, redactor: self.redactor()? })
     }
 

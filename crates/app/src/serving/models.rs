@@ -1,6 +1,6 @@
 //! Which model a name stands for, and which are kept in memory.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use clotho_engine::{Adapter, AdapterConfig};
@@ -10,7 +10,7 @@ use super::{Model, Options, Refusal};
 use crate::gate::missing_live;
 use crate::home::is_plain_name;
 use crate::models::Located;
-use crate::{App, Result};
+use crate::{App, Result, lock};
 
 /// Marks a name as ours, whatever the upstream offers.
 const PREFIX: &str = "clotho/";
@@ -192,8 +192,4 @@ impl Models {
         };
         Ok(Arc::new(Model::new(name, worker, adapter, weights)))
     }
-}
-
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -4,8 +4,7 @@
 //! agent's own tools write, so those count as the agent's too.
 
 use std::fs;
-use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use clotho_envs::catalogue::{self, Listed};
 use serde::Deserialize;
@@ -13,13 +12,9 @@ use serde_json::{Map, json};
 
 use super::tools::{Named, Nothing};
 use super::{Bench, Refusal, Reply};
-use crate::environments::example;
-use crate::files::{create_private, parent, write_whole};
+use crate::environments::{example, mark};
+use crate::files::{create_private, parent, read_text, write_text};
 use crate::home::is_plain_name;
-use crate::{AppError, Result};
-
-/// In the home's `environments/`, it has an empty file for each that an agent made.
-const MARKS: &str = ".agent";
 
 #[derive(Deserialize)]
 pub(super) struct Draft {
@@ -51,7 +46,7 @@ impl Bench {
         let content = env
             .path
             .as_deref()
-            .map(read)
+            .map(read_text)
             .transpose()?
             .or(catalogue::bundled_source(&env.name).map(str::to_owned));
         let note = content
@@ -62,26 +57,34 @@ impl Bench {
         )
     }
 
-    /// It may write again what it has written, and nothing else.
+    /// It may write again what it has written, and nothing else. Without consent its code is kept apart, where
+    /// neither a queued run nor another environment's `import` can come upon it.
     pub fn scaffold(&self, Draft { name, python, content }: Draft) -> Reply {
         if !is_plain_name(&name) || name.contains('.') {
             return Err(Refusal::new("a name has letters, digits, `_` and `-`, such as my-task"));
         } else if content.as_ref().is_some_and(|text| self.app.redacted(text) != *text) {
             return Err(Refusal::new("that holds a secret; name its variable instead, as `key_env` does"));
         }
-        let path = catalogue::shelf(self.app.home.root()).join(&name).with_extension(if python {
-            "py"
-        } else {
-            "yaml"
-        });
-        if content.is_none() || !(path.exists() && mark(&path).exists()) {
+        let shelf = catalogue::shelf(self.app.home.root());
+        let file = format!("{name}.{}", if python { "py" } else { "yaml" });
+        if let Some(text) = &content
+            && !self.permissions()?.allow_agent_code
+        {
+            let path = self.app.home.root().join("drafts").join(file);
+            create_private(parent(&path))?;
+            write_text(&path, text)?;
+            let Refusal { error, .. } = Refusal::needs("to run it", "allow_agent_code");
+            let message = format!("Saved as a draft, since {error}, or to move it into {}.", shelf.display());
+            return Ok(json!({ "message": message, "name": name, "file_path": path, "content": null }));
+        }
+        let (path, text) = (shelf.join(file), content.clone().unwrap_or_else(|| example(python)));
+        let is_as_left = fs::read(&path).is_ok_and(|now| fs::read(mark(&path)).is_ok_and(|left| left == now));
+        if content.is_none() || !is_as_left {
             self.app.new_environment(&name, python)?;
-            create_private(parent(&mark(&path)))?;
-            fs::write(mark(&path), "").map_err(AppError::io(&path))?;
         }
-        if let Some(text) = &content {
-            write_whole(&path, |file| file.write_all(text.as_bytes()).map_err(AppError::io(&path)))?;
-        }
+        create_private(parent(&mark(&path)))?;
+        write_text(&mark(&path), &text)?;
+        write_text(&path, &text)?;
         let message = match self.runnable(&name) {
             Ok(_) => "Written. Try it with rl_check_environment.".into(),
             Err(Refusal { choices: Some(_), .. }) => {
@@ -133,18 +136,10 @@ impl Bench {
     /// An example that is still as we wrote it is nobody's code but ours.
     pub fn is_owners(&self, env: &Listed) -> bool {
         let Some(path) = &env.path else { return true };
-        let is_example = || read(path).is_ok_and(|text| [false, true].map(example).contains(&text));
+        let is_example = || read_text(path).is_ok_and(|text| [false, true].map(example).contains(&text));
         // A file of that name in the working folder would be loaded in its place.
         let is_shelved = parent(path) == catalogue::shelf(self.app.home.root())
             && (Path::new(&env.name) == path || !Path::new(&env.name).exists());
         is_shelved && (!mark(path).exists() || is_example())
     }
-}
-
-fn mark(path: &Path) -> PathBuf {
-    parent(path).join(MARKS).join(path.file_name().unwrap_or_default())
-}
-
-fn read(path: &Path) -> Result<String> {
-    clotho_datasets::read_text(path).map_err(|why| AppError::Input(format!("{}: {why}", path.display())))
 }

@@ -7,8 +7,9 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::tools::{Named, Nothing};
-use super::{Bench, Refusal, Reply, lock};
+use super::{Bench, Refusal, Reply};
 use crate::feeding::Supply;
+use crate::lock;
 use crate::preset::Preset;
 use crate::settings::{BackendKind, Settings};
 use crate::training::Assignment;
@@ -43,10 +44,11 @@ const LOCKED: [[&str; 3]; 11] = [
     ["concurrency", "int", "max_num_workers"],
     ["wandb", "bool", "use_wandb"],
 ];
-/// An environment's own field is locked if its name has one of these words, and its value is hidden if it
-/// has one of the first.
+/// An environment's own field is locked if a word of its name ends in one of these, or in its plural. With one
+/// of the first, its value is hidden too.
 const SECRET_WORDS: &str = "key secret password token";
-const LOCKED_WORDS: &str = "url host endpoint model path dir file command length tokens steps";
+const LOCKED_WORDS: &str =
+    "url uri base host server endpoint port model path dir file command cmd script len length step";
 
 #[derive(Clone)]
 pub(super) struct Selection {
@@ -67,15 +69,14 @@ pub(super) struct Edit {
 
 impl Bench {
     pub fn select(&self, Named { name }: Named) -> Reply {
-        let env = self.runnable(&name)?;
+        let (mut slot, env) = (lock(&self.selection), self.runnable(&name)?);
         let overrides = self.overrides(Some(&env), &[], &Map::new())?;
         let defaults = self.resolve(&env.name, &overrides)?;
         let mut own = self.app.environment_fields(&env.name, &defaults)?;
         own.retain(|field| CONFIGURABLE.iter().chain(&LOCKED).all(|[name, ..]| *name != field.name));
         let message = format!("Selected {}. rl_get_current_config shows what can be changed.", env.name);
         let reply = json!({ "message": message, "environment": env.name, "file_path": env.path });
-        *lock(&self.selection) =
-            Some(Selection { env, own, current: defaults.clone(), defaults, edits: Map::new() });
+        *slot = Some(Selection { env, own, current: defaults.clone(), defaults, edits: Map::new() });
         Ok(reply)
     }
 
@@ -90,7 +91,8 @@ impl Bench {
     }
 
     pub fn edit(&self, Edit { field, value }: Edit) -> Reply {
-        let mut selection = self.selected()?;
+        let mut slot = lock(&self.selection);
+        let mut selection = self.still_runnable(slot.clone())?;
         let field = match field.replace('-', "_") {
             alias if alias == "agent_temperature" => "temperature".into(),
             alias => LOCKED.iter().find(|it| it[2] == alias).map_or(alias, |it| it[0].into()),
@@ -117,23 +119,29 @@ impl Bench {
         selection.edits.insert(field.clone(), value.clone());
         selection.edits.retain(|_, value| !value.is_null());
         selection.current = self.resolve(&selection.env.name, &self.overrides_of(&selection)?)?;
+        // Its own class has the last word on a field of its own.
+        self.app.environment_fields(&selection.env.name, &selection.current)?;
         let message = format!("`{field}` is set.");
         let reply =
             json!({ "message": message, "field": field, "value": value, "config": selection.values() });
-        *lock(&self.selection) = Some(selection);
+        *slot = Some(selection);
         Ok(reply)
     }
 
     /// The owner may have changed their settings since it was selected, so they are read again.
     pub fn selected(&self) -> Reply<Selection> {
+        let selection = self.still_runnable(lock(&self.selection).clone())?;
+        Ok(Selection {
+            current: self.resolve(&selection.env.name, &self.overrides_of(&selection)?)?,
+            ..selection
+        })
+    }
+
+    fn still_runnable(&self, selection: Option<Selection>) -> Reply<Selection> {
         let names = || self.app.environments().into_iter().map(|env| env.name);
-        let selection = lock(&self.selection).clone();
-        let mut selection = selection.ok_or_else(|| {
-            Refusal::among("no environment is selected; call rl_select_environment first", names())
-        })?;
-        self.runnable(&selection.env.name)?;
-        selection.current = self.resolve(&selection.env.name, &self.overrides_of(&selection)?)?;
-        Ok(selection)
+        let none = || Refusal::among("no environment is selected; call rl_select_environment first", names());
+        let selection = selection.ok_or_else(none)?;
+        self.runnable(&selection.env.name).map(|_| selection)
     }
 
     pub fn overrides_of(&self, selection: &Selection) -> Reply<Overrides> {
@@ -141,22 +149,19 @@ impl Bench {
     }
 
     /// On Tinker, the standard recipe fills in whatever the owner has not set. A file that an agent may have
-    /// written has no say in what is locked.
+    /// written brings no settings of training.
     pub fn overrides(
         &self,
         env: Option<&Listed>,
         own: &[Field],
         edits: &Map<String, Value>,
     ) -> Result<Overrides> {
+        let is_agents = env.is_some_and(|env| !self.is_owners(env));
         let layers = self.app.training_layers(&Overrides::default())?;
         let owners = Map::from_iter(layers.into_iter().flat_map(|(changes, _)| changes));
         let is_tinker =
             owners.get("backend") == Some(&json!(BackendKind::Tinker)) && !owners.contains_key("preset");
-        let (defaults, is_agents) = (json!(Settings::default()), env.is_some_and(|env| !self.is_owners(env)));
-        let pinned =
-            LOCKED.iter().filter(|_| is_agents).map(|[name, ..]| (name.to_string(), defaults[name].clone()));
-        let mut flags = Map::from_iter(pinned);
-        flags.extend(is_tinker.then(|| Preset::Standard.changes()).unwrap_or_default());
+        let mut flags = if is_tinker { Preset::Standard.changes() } else { Map::new() };
         flags.retain(|key, _| !owners.contains_key(key));
         let mut env = owners.get("env").and_then(Value::as_object).cloned().unwrap_or_default();
         for (name, value) in edits.clone() {
@@ -164,6 +169,7 @@ impl Bench {
                 .insert(name, value);
         }
         flags.insert("env".into(), env.into());
+        flags.extend(is_agents.then(|| ("no_env_defaults".into(), true.into())));
         Ok(Overrides { config: None, flags })
     }
 
@@ -210,15 +216,14 @@ impl Selection {
             )
         });
         let own = self.own.iter().map(|Field { name, kind, description, value }| {
-            let has = |words: &str| name.split('_').any(|word| words.split(' ').any(|it| it == word));
+            let has = |words: &str| {
+                name.split('_')
+                    .any(|word| words.split(' ').any(|it| word.trim_end_matches('s').ends_with(it)))
+            };
+            let is_locked = has(SECRET_WORDS) || has(LOCKED_WORDS) || value.to_string().contains("://");
             let hidden = json!(Redactor::PLACEHOLDER);
             let value = if has(SECRET_WORDS) && value.is_string() { &hidden } else { value };
-            write(
-                [name, kind, description],
-                value,
-                self.edits.get(name).unwrap_or(value),
-                has(SECRET_WORDS) || has(LOCKED_WORDS),
-            )
+            write([name, kind, description], value, self.edits.get(name).unwrap_or(value), is_locked)
         });
         open.into_iter().chain(own).chain(locked).collect()
     }

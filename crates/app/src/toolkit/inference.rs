@@ -1,7 +1,6 @@
 //! `rl_test_inference`: `env check` on each of a few models.
 
 use std::fs;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -12,7 +11,7 @@ use tempfile::TempDir;
 use super::fields::Selection;
 use super::{Bench, Refusal, Reply};
 use crate::environments::{Checked, Sampled};
-use crate::files::{create_private, write_whole};
+use crate::files::{create_private, write_text};
 use crate::runs::latest_checkpoint;
 use crate::services::OPENROUTER_KEY;
 use crate::{AppError, Event, Remote, Result};
@@ -24,7 +23,7 @@ const HOSTED: [[&str; 3]; 3] = [
     ["z-ai/glm-4.7-flash", "GLM-4.7 Flash", "medium"],
     ["minimax/minimax-m2.7", "MiniMax M2.7", "large"],
 ];
-const MOST_ROLLOUTS: usize = 4096;
+const MOST_ROLLOUTS: usize = 1024;
 /// A hosted model thinks before it answers, which an environment's own limit may not allow for.
 const ROOM_TO_THINK: usize = 2048;
 
@@ -54,13 +53,17 @@ impl Default for Trial {
 impl Bench {
     pub fn test(&self, Trial { num_steps, group_size, models }: Trial) -> Reply {
         let selection = self.selected()?;
-        if !(1..=MOST_ROLLOUTS).contains(&num_steps.saturating_mul(group_size)) {
-            return Err(Refusal::new(format!(
-                "num_steps times group_size must be from 1 to {MOST_ROLLOUTS}"
-            )));
+        let (subjects, each) = (self.subjects(models, &selection)?, num_steps.saturating_mul(group_size));
+        if !(1..=MOST_ROLLOUTS).contains(&each.saturating_mul(subjects.len())) {
+            let why =
+                format!("num_steps times group_size times the models must be from 1 to {MOST_ROLLOUTS}");
+            return Err(Refusal::new(why));
         }
-        let (subjects, folder) =
-            (self.subjects(models, &selection)?, self.app.home.logs().join("inference_tests"));
+        let hosted = Vec::from_iter(subjects.iter().filter(|it| it.remote.is_some()));
+        if let Some(first) = hosted.first() {
+            self.ask_first(&format!("Make {} rollouts on {}", each * hosted.len(), first.inference))?;
+        }
+        let folder = self.app.home.logs().join("inference_tests");
         create_private(&folder)?;
         let tested = subjects.iter().map(|it| self.try_out(it, &selection, [num_steps, group_size], &folder));
         let tested = tested.collect::<Reply<Vec<_>>>()?;
@@ -159,9 +162,7 @@ impl Bench {
         let mut entry = match app.check_environment(env, remote.as_ref(), sizes, &overrides) {
             Ok(checked) => {
                 let lines = checked.rollouts.iter().map(|it| format!("{}\n", app.redacted_json(&json!(it))));
-                write_whole(&output, |file| {
-                    file.write_all(String::from_iter(lines).as_bytes()).map_err(AppError::io(&output))
-                })?;
+                write_text(&output, &String::from_iter(lines))?;
                 tally(&checked, sizes[1], output)
             }
             Err(error) => {

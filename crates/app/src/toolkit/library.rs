@@ -11,9 +11,10 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::tools::Nothing;
-use super::{Bench, Refusal, Reply, lock};
+use super::{Bench, Refusal, Reply};
 use crate::files::create_private;
 use crate::gate::Petition;
+use crate::lock;
 use crate::{AppError, Feedback, Filter, Overrides, Rated, exporting, improving, packaging};
 
 /// The judge that an agent's ratings are given as.
@@ -180,7 +181,9 @@ impl Bench {
         }
         let layers = self.app.layers(Some("gate"), &Overrides::default())?;
         let is_chosen = |(changes, _): &(Map<_, Value>, _)| {
-            ["env", "judge", "blind"].iter().any(|key| changes.get(*key).is_some_and(|it| *it != false))
+            ["env", "reward", "judge", "blind"]
+                .iter()
+                .any(|key| changes.get(*key).is_some_and(|it| *it != false && !it.is_null()))
         };
         let env = environment
             .filter(|_| !layers.iter().any(is_chosen))

@@ -9,7 +9,7 @@ mod library;
 mod runs;
 mod tools;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use clotho_agent::tools::Toolbox;
@@ -43,14 +43,15 @@ pub struct Toolkit {
     agent: Agent,
 }
 
-/// What they share.
+/// What they share. Each call has a clone, with the keys as they are then.
+#[derive(Clone)]
 struct Bench {
     app: Arc<App>,
     /// The longest that a tool waits for work in the background.
     patience: Duration,
-    confirm: Confirm,
-    selection: Mutex<Option<Selection>>,
-    improving: Mutex<Option<Job>>,
+    confirm: Arc<Confirm>,
+    selection: Arc<Mutex<Option<Selection>>>,
+    improving: Arc<Mutex<Option<Job>>>,
 }
 
 /// Why a tool did nothing, with what would have been valid.
@@ -66,7 +67,7 @@ type Reply<T = Value> = Result<T, Refusal>;
 impl Toolkit {
     pub fn new(app: &Arc<App>, patience: Duration, confirm: Confirm) -> Self {
         let (app, (selection, improving)) = (Arc::clone(app), Default::default());
-        let bench = Arc::new(Bench { app: Arc::clone(&app), patience, confirm, selection, improving });
+        let bench = Bench { app: Arc::clone(&app), patience, confirm: confirm.into(), selection, improving };
         let mut agent = Agent::default();
         agent.toolbox = Toolbox::from_iter(tools::all(&bench));
         Self { app, agent }
@@ -127,8 +128,4 @@ impl From<AppError> for Refusal {
     fn from(error: AppError) -> Self {
         Self::new(error.to_string())
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -12,7 +12,7 @@ use super::{Bench, Refusal, Reply};
 use crate::feeding::Supply;
 use crate::runs::{CHECKED, Detached, RECORD};
 use crate::training::Assignment;
-use crate::{AppError, Metrics, RunDetail, RunInfo, Status};
+use crate::{AppError, Metrics, RunDetail, RunInfo, Status, lock};
 
 /// More would only fill an agent's context.
 const MOST_STEPS: usize = 50;
@@ -35,6 +35,8 @@ impl Bench {
         let assignment = Assignment::Grpo { env: Some(env), supply: &Supply::default() };
         let Detached { run, behind, logs } =
             self.app.train_detached(assignment, &self.overrides_of(&selection)?)?;
+        // That name is taken now.
+        lock(&self.selection).iter_mut().for_each(|selection| _ = selection.edits.remove("name"));
         let when = match behind.is_empty() {
             true => "It has started".into(),
             false => format!("It will start when {} has ended", behind.join(" and ")),

@@ -20,7 +20,7 @@ pub(super) struct Named {
     pub name: String,
 }
 
-pub(super) fn all(bench: &Arc<Bench>) -> Vec<Tool> {
+pub(super) fn all(bench: &Bench) -> Vec<Tool> {
     let (name, run_id) = (&[("name*", "string")], &[("run_id*", "string")]);
     vec![
         tool(bench, "rl_list_environments", "List the tasks that a model can be trained on.", &[], Bench::list_environments).reading(),
@@ -102,14 +102,15 @@ pub(super) fn all(bench: &Arc<Bench>) -> Vec<Tool> {
 
 /// This is the only way out for a reply, so no key leaves in one.
 fn tool<A: DeserializeOwned + 'static>(
-    bench: &Arc<Bench>,
+    bench: &Bench,
     name: &'static str,
     description: &str,
     parameters: &[(&str, &str)],
     act: fn(&Bench, A) -> Reply,
 ) -> Tool {
-    let bench = Arc::clone(bench);
+    let bench = bench.clone();
     Tool::new(["rl", name, description], parameters, move |_, arguments| {
+        let bench = Bench { app: Arc::new(bench.app.refreshed()), ..bench.clone() };
         bench.app.tell(Event::Notice(&format!("→ {name}")));
         Ok(bench.app.redacted_json(&act(&bench, arguments).unwrap_or_else(|refusal| json!(refusal))))
     })

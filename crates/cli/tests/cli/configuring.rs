@@ -27,6 +27,7 @@ fn a_setting_is_checked_and_the_rest_of_the_file_is_kept() {
         ("serve.port -1", "port"),
         ("nowhere.x 1", "there are: api"),
         ("steps", "give a value"),
+        ("stepz null", "config unset"),
         ("serve.upstream https://me:hunter2hunter2@example.com/v1", "secret"),
     ] {
         desk.run(&format!("config set {line}")).fails(2, &[why]);
@@ -35,6 +36,14 @@ fn a_setting_is_checked_and_the_rest_of_the_file_is_kept() {
     let run = desk.run("train grpo yes.jsonl --reward exact").ok();
     assert_eq!(json!([run["planned_steps"], run["adapter"]]), json!([7, "123"]));
     assert!(desk.run("config unset steps").ok()["settings"]["steps"].is_null());
+
+    desk.write(
+        "home/config.yaml",
+        "steps: many\nuse_wandb: true\nmcp:\n  base_url: http://a/v1\n  key_env: A\n",
+    );
+    ["set steps 3", "unset wandb"].iter().for_each(|line| _ = desk.run(&format!("config {line}")).ok());
+    let settings = desk.run("config set mcp.base_url http://b/v1").ok()["settings"].take();
+    assert_eq!(settings, json!({ "steps": 3, "mcp": { "base_url": "http://b/v1" } }));
 
     desk.write("home/config.yaml", "{steps: 1}");
     desk.run("config set rank 4").fails(2, &["edit it by hand"]);

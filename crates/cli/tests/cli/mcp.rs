@@ -19,6 +19,8 @@ class Own(Config):
     strictness: int = Field(1, ge=1, description="How strict")
     judge_url: str = "http://localhost:1"
     judge_key: str = "short"
+    api_base: str = ""
+    test_cmds: str = ""
     network: bool = False
 
 class Typed(Environment):
@@ -147,6 +149,7 @@ fn the_ten_tools_train_a_model_in_the_replies_that_hermes_had() {
     assert_eq!(json!([tested["inference"], tested["total_completions"]]), json!(["the local backend", 48]));
     assert_eq!(desk.lines("home/logs/inference_tests/test_yes_model.jsonl").len(), 48);
 
+    agent.edit("name", json!("tuned"));
     let run = agent.start_run();
     assert_eq!(agent.ok("wait_for_run", run.clone(), "")["ended"], true);
     for _ in 0..2 {
@@ -180,6 +183,8 @@ fn the_ten_tools_train_a_model_in_the_replies_that_hermes_had() {
     agent.ok("promote_adapter", json!({ "adapter": results["adapter"], "force": true }), "");
     assert_eq!(agent.ok("list_adapters", json!({}), "adapters")["live"], results["adapter"]);
     assert_eq!(agent.ok("rollback", json!({}), "")["outcome"], "rolled_back");
+    desk.run("config set gate.env absent.yaml").ok();
+    agent.refused("promote_adapter", json!({ "adapter": "tuned", "environment": "yes" }), "absent.yaml");
     let exported = agent.ok("export_adapter", json!({ "adapter": results["adapter"], "format": "peft" }), "");
     assert!(exported["output"].as_str().unwrap().contains("home/exports/"));
 }
@@ -232,6 +237,10 @@ fn a_refusal_has_the_valid_choices() {
     for tool in ["check_status", "stop_training", "get_results", "wait_for_run"] {
         assert_eq!(agent.refused(tool, json!({ "run_id": "0a1b2c3d" }), "no run"), [ran["run_id"].clone()]);
     }
+    let record = format!("home/runs/{}/run.json", ran["run_id"].as_str().unwrap());
+    desk.write(&record, &fs::read_to_string(desk.path(&record)).unwrap().replace("completed", "running"));
+    let dead = agent.ok("check_status", json!({ "run_id": ran["run_id"] }), "");
+    assert!(dead["status"] == "failed" && dead["failure"].as_str().unwrap().contains("died"));
     agent.refused("check_status", json!({}), "missing field `run_id`");
     agent.refused("dance", json!({}), "rl_list_runs");
 
@@ -239,9 +248,18 @@ fn a_refusal_has_the_valid_choices() {
     let mut edit = |field: &str, value: Value, why: &str| {
         agent.refused("edit_config", json!({ "field": field, "value": value }), why)
     };
-    for field in
-        ["model", "tokenizer_name", "lora_rank", "lr", "total_steps", "max_tokens", "judge_url", "judge_key"]
-    {
+    for field in [
+        "model",
+        "tokenizer_name",
+        "lora_rank",
+        "lr",
+        "total_steps",
+        "max_tokens",
+        "judge_url",
+        "judge_key",
+        "api_base",
+        "test_cmds",
+    ] {
         let choices = edit(field, json!(1), "is locked");
         assert!(choices.contains(&json!("strictness")) && !choices.contains(&json!(field)));
     }

@@ -110,11 +110,10 @@ impl Job<'_> {
         }
 
         let mixed = scratch.mixed.first(count * dim);
-        for (index, (_, values)) in pages() {
-            for (block, values) in values.chunks_exact(BLOCK).enumerate() {
-                let (lhs, out) = (&weights[index * PAGE..], &mut mixed[block * WIDTH..]);
-                Tile { add: index > 0, ..Tile::new(count, (lhs, stride), values, (out, dim)) }.run(self.path);
-            }
+        for block in 0..dim / WIDTH {
+            let values = pages().map(|(_, (_, values))| &values.as_chunks::<BLOCK>().0[block]);
+            Tile::new(count, (weights, stride), &[], (&mut mixed[block * WIDTH..], dim))
+                .run_over(self.path, values);
         }
         for ((line, total), (row, head)) in mixed.chunks_exact(dim).zip(&scratch.totals).zip(lines) {
             // SAFETY: as above.

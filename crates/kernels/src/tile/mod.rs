@@ -1,7 +1,9 @@
-//! The one kernel that is written for each processor: up to 8 rows times one packed panel.
+//! The one kernel that is written for each processor: a few rows times one packed panel.
 //!
 //! Each output is a single chain of additions in order of depth, however many rows the tile has.
 
+#[cfg(target_arch = "x86_64")]
+pub(crate) mod amx;
 #[cfg(target_arch = "x86_64")]
 mod avx2;
 #[cfg(target_arch = "x86_64")]
@@ -9,12 +11,14 @@ mod avx512;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 
-use crate::matrix::WIDTH;
-use crate::packed::PAIR;
-use crate::path::Isa;
-use crate::{Bf16, Path};
+use std::hint::black_box;
 
-/// The most rows in a tile: their sums fill half of the AVX-512 registers.
+use crate::matrix::WIDTH;
+use crate::packed::{BLOCK, PAIR};
+use crate::path::Isa;
+use crate::{Bf16, Cpu, Matrix, Path};
+
+/// The most rows in a tile of a vector kernel: their sums fill half of the AVX-512 registers.
 pub(crate) const ROWS: usize = 8;
 
 /// `out (rows, 32) = lhs (rows, K) · panel (K, 32)`, or `+=` if `add`.
@@ -43,30 +47,14 @@ impl<'a> Tile<'a> {
 
     /// Multiplies, in as many tiles as the rows need.
     #[inline]
-    pub fn run(self, path: Path) {
-        let Self { rows, lhs, lhs_stride, panel, out, out_stride, add, upcoming } = self;
-        let pairs = panel.len() / PAIR;
-        assert!(rows > 0 && lhs.len() >= (rows - 1) * lhs_stride + 2 * pairs);
-        assert!(out.len() >= (rows - 1) * out_stride + WIDTH);
-        let fetch_step = if upcoming.is_empty() { 0 } else { upcoming.len() / (rows.div_ceil(ROWS) * pairs) };
-        for first in (0..rows).step_by(ROWS) {
-            let raw = Raw {
-                pairs,
-                lhs: lhs[first * lhs_stride..].as_ptr(),
-                lhs_stride,
-                panel: panel.as_ptr(),
-                out: out[first * out_stride..].as_mut_ptr(),
-                out_stride,
-                add,
-                fetch: if fetch_step == 0 { panel } else { &upcoming[first / ROWS * pairs * fetch_step..] }
-                    .as_ptr(),
-                fetch_step,
-            };
-            let rows = ROWS.min(rows - first);
-            // SAFETY: the assertions cover every access, and a `Path` exists only for
+    pub fn run(mut self, path: Path) {
+        for (rows, raw) in self.parts(path, self.panel.len() / PAIR) {
+            // SAFETY: `parts` has checked every access, and a `Path` exists only for
             // instructions that this processor has.
             unsafe {
                 match path.isa() {
+                    #[cfg(target_arch = "x86_64")]
+                    Isa::Amx => amx::tile(rows, raw),
                     #[cfg(target_arch = "x86_64")]
                     Isa::Avx512 => avx512::tile(rows, raw),
                     #[cfg(target_arch = "x86_64")]
@@ -77,6 +65,87 @@ impl<'a> Tile<'a> {
                 }
             }
         }
+    }
+
+    /// The same, with a panel that lies in separate blocks, in place of its own.
+    #[inline]
+    pub fn run_over<'b>(
+        mut self,
+        path: Path,
+        blocks: impl ExactSizeIterator<Item = &'b [Bf16; BLOCK]> + Clone,
+    ) {
+        #[cfg(target_arch = "x86_64")]
+        if path.isa() == Isa::Amx {
+            let count = blocks.len();
+            for (rows, raw) in self.parts(path, count * WIDTH / 2) {
+                // SAFETY: as in `run`.
+                unsafe { amx::over(rows, raw, blocks.clone().take(count).map(|block| block.as_ptr())) };
+            }
+            return;
+        }
+        for (nth, panel) in blocks.enumerate() {
+            let (lhs, add) = (&self.lhs[nth * WIDTH..], self.add || nth > 0);
+            Tile { lhs, panel, out: &mut *self.out, add, ..self }.run(path);
+        }
+    }
+
+    /// The tiles that one kernel can take, each with its rows.
+    #[inline(always)]
+    fn parts(&mut self, path: Path, pairs: usize) -> impl Iterator<Item = (usize, Raw)> {
+        let Self { rows, lhs, lhs_stride, panel, out_stride, add, upcoming, .. } = *self;
+        assert!(
+            rows > 0 && pairs.is_multiple_of(WIDTH / 2) && lhs.len() >= (rows - 1) * lhs_stride + 2 * pairs
+        );
+        assert!(self.out.len() >= (rows - 1) * out_stride + WIDTH);
+        let (most, out) = (most_rows(path), self.out.as_mut_ptr());
+        let fetch_step = if upcoming.is_empty() { 0 } else { upcoming.len() / (rows.div_ceil(most) * pairs) };
+        (0..rows).step_by(most).enumerate().map(move |(nth, first)| {
+            let raw = Raw {
+                pairs,
+                lhs: lhs.as_ptr().wrapping_add(first * lhs_stride),
+                lhs_stride,
+                panel: panel.as_ptr(),
+                out: out.wrapping_add(first * out_stride),
+                out_stride,
+                add,
+                fetch: if fetch_step == 0 { panel } else { &upcoming[nth * pairs * fetch_step..] }.as_ptr(),
+                fetch_step,
+            };
+            (most.min(rows - first), raw)
+        })
+    }
+}
+
+#[inline(always)]
+fn most_rows(path: Path) -> usize {
+    match path.isa() {
+        #[cfg(target_arch = "x86_64")]
+        Isa::Amx => amx::ROWS,
+        _ => ROWS,
+    }
+}
+
+impl Cpu {
+    /// Keeps every thread multiplying what is in its registers or its nearest cache, and returns how many
+    /// operations that was. No real product can be faster.
+    pub fn spin(&self) -> usize {
+        const ROUNDS: usize = 1024;
+        const DEPTH: usize = 256;
+        // A processor takes more power over varied bits than over zeros, and so may run slower.
+        let operand = Matrix::from_fn(1, DEPTH * WIDTH, |_, col| Bf16::from((col as f32).sin()));
+        self.for_each(0..8 * self.threads(), |_| match self.path.isa() {
+            // SAFETY: a `Path` exists only for instructions that this processor has.
+            #[cfg(target_arch = "x86_64")]
+            Isa::Amx => unsafe { amx::spin(ROUNDS * DEPTH / WIDTH, operand.row(0)) },
+            _ => {
+                let (mut sums, operand) = (Matrix::zeros(WIDTH, WIDTH), operand.row(0));
+                for _ in 0..ROUNDS {
+                    Tile::new(WIDTH, (operand, DEPTH), operand, (black_box(sums.padded_mut()), WIDTH))
+                        .run(self.path);
+                }
+            }
+        });
+        8 * self.threads() * ROUNDS * 2 * WIDTH * DEPTH * WIDTH
     }
 }
 
@@ -128,7 +197,7 @@ unsafe fn in_quarters(rows: usize, tile: Raw, kernels: Quarters) {
 
 /// The twin of the vector kernels, and the fallback for any other processor.
 unsafe fn plain(rows: usize, tile: Raw) {
-    // SAFETY: these are the bounds that `Tile::run` checked.
+    // SAFETY: these are the bounds that `Tile::parts` checked.
     let panel = unsafe { std::slice::from_raw_parts(tile.panel.cast::<[[Bf16; 2]; WIDTH]>(), tile.pairs) };
     for row in 0..rows {
         // SAFETY: as above.

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use crate::Result;
-use crate::serving::models::lock;
+use crate::lock;
 
 /// How long a result is kept. It may be asked for twice, if an answer went astray.
 const KEPT: Duration = Duration::from_secs(600);

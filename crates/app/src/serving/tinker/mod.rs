@@ -26,8 +26,8 @@ use self::learner::{Learner, Workshop};
 use self::queue::Queue;
 use self::sampling::Samplers;
 use self::shelf::{Run, Shelf};
-use super::models::lock;
 use super::{Models, Refusal};
+use crate::lock;
 use crate::{AppError, Result};
 
 /// Each holds an adapter, its optimiser's state and the activations of a pass.

@@ -32,11 +32,37 @@ fn what_an_agent_may_have_written_runs_only_with_the_owners_consent_and_within_t
     assert_eq!(agent.ok("read_environment", json!({ "name": "mine" }), "")["content"], example);
     agent.select("mine");
 
-    let own = "items: [say one]\nrewards: [{word_limit: 1}]\ntrain: {steps: 99999, seed: 5}\n";
-    agent.ok("scaffold_environment", json!({ "name": "mine", "content": own }), "");
-    agent.refused("scaffold_environment", json!({ "name": "yes", "content": own }), "exists already");
-    agent.refused("scaffold_environment", json!({ "name": "../up", "content": own }), "a name has");
-    desk.write("dropped.py", &format!("open('ran', 'w')\n{CLASS}"));
+    let own = "items: [say one]\nrewards: [{word_limit: 1}]\ntrain: {steps: 99999, max_length: 77}\n";
+    let mut write = |name: &str| agent.call("scaffold_environment", json!({ "name": name, "content": own }));
+    assert!(write("mine")["file_path"].as_str().unwrap().ends_with("drafts/mine.yaml"));
+    assert_eq!(fs::read_to_string(desk.path("home/environments/mine.yaml")).unwrap(), example);
+    desk.run("config set mcp.allow_agent_code true").ok();
+    assert!(write("mine")["file_path"].as_str().unwrap().ends_with("environments/mine.yaml"));
+    write("adopted");
+    desk.write(
+        "home/environments/adopted.yaml",
+        &format!(
+            "{own}# the owner's edit
+"
+        ),
+    );
+    for (name, why) in [("yes", "exists already"), ("adopted", "exists already"), ("../up", "a name has")] {
+        assert!(write(name)["error"].as_str().unwrap().contains(why), "{name}");
+    }
+    assert_eq!(agent.ok("check_environment", json!({ "name": "mine" }), "rollouts")["training"], 1);
+    let preview = agent.ok("preview_dataset", json!({ "source": "mine" }), "");
+    assert_eq!(preview["rows"][0]["prompt"][0]["content"], "say one");
+    let config = agent.edit("kl", json!(0.1));
+    assert_eq!(json!([config["steps"], config["max_length"]]), json!([100, null]));
+
+    desk.run("config unset mcp.allow_agent_code").ok();
+    desk.write(
+        "dropped.py",
+        &format!(
+            "open('ran', 'w')
+{CLASS}"
+        ),
+    );
     agent.refused("start_training", json!({}), "mcp.allow_agent_code");
     for name in ["mine", "dropped"] {
         for tool in ["select_environment", "check_environment", "preview_dataset"] {
@@ -44,13 +70,33 @@ fn what_an_agent_may_have_written_runs_only_with_the_owners_consent_and_within_t
         }
     }
     assert!(!desk.path("ran").exists());
+}
 
-    desk.run("config set mcp.allow_agent_code true").ok();
-    assert_eq!(agent.ok("check_environment", json!({ "name": "mine" }), "rollouts")["training"], 1);
-    assert_eq!(
-        agent.ok("preview_dataset", json!({ "source": "mine" }), "")["rows"][0]["prompt"][0]["content"],
-        "say one"
+#[test]
+fn edits_made_at_once_all_stand_and_a_key_saved_meanwhile_is_redacted() {
+    let desk = Desk::for_agents();
+    let mut agent = desk.connect();
+    agent.select("yes");
+    let fields = ["seed", "kl", "patience", "refill_rounds"];
+    for (id, field) in (10..).zip(fields) {
+        let params = json!({ "name": "rl_edit_config", "arguments": { "field": field, "value": 7 } });
+        agent.send(json!({ "jsonrpc": "2.0", "id": id, "method": "tools/call", "params": params }));
+    }
+    assert_eq!((&mut agent.replies).lines().take(fields.len()).count(), fields.len());
+    let config = agent.edit("temperature", json!(1));
+    assert!(fields.iter().all(|field| config[field].as_f64() == Some(7.0)), "{config}");
+
+    desk.write(
+        "home/environments/told.yaml",
+        &format!(
+            "rewards: [] # {KEY}
+"
+        ),
     );
-    let config = agent.edit("kl", json!(0.1));
-    assert_eq!(json!([config["steps"], config["seed"]]), json!([100, 5]));
+    desk.run(&format!("config set MY_API_KEY {KEY}")).ok();
+    assert_eq!(
+        agent.ok("read_environment", json!({ "name": "told" }), "")["content"],
+        "rewards: [] # [REDACTED]
+"
+    );
 }
