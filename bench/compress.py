@@ -7,10 +7,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-
 import hermes_compressor
 from binary import Clotho
-from common import BUILD, MODEL, Json, download
+from common import BUILD, Json, download
 from measuring import Run, Verdict, measure, print_table, print_verdicts
 from sample_agents import conversation, read_jsonl, write_jsonl
 from scripted import Reply, Scripted, running

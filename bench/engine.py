@@ -1,4 +1,4 @@
-"""The engine against its peers and against the processor, one process at a time. Exits 1 if a target is missed.
+"""The engine beside its peers and the processor's peak, one process at a time. Exits 1 if a target is missed.
 
 grpo      `learn` and `step` beside TRL
 phases    the share of the processor's measured peak in each phase of `step`, and in the largest products
@@ -6,7 +6,8 @@ sampling  beside llama.cpp at bf16, on SmolLM2-135M and 1.7B
 avx2      `learn`, with both sides held to AVX2
 threads   `step` on one thread and on two
 memory    long rows, a shared prefix, the estimate, and 200 steps
-maths     GSM8K with the 1.7B model, and an hour of GRPO with the 360M; runs only when named
+gsm8k     the 1.7B model on 300 test items, beside its card
+hour      an hour of GRPO on GSM8K with the 360M model; runs only when named
 """
 
 import argparse
@@ -20,6 +21,7 @@ import sys
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -57,7 +59,11 @@ def speed(work: str, model: Path, *numbers: int, threads: int = THREADS) -> Run:
 
 
 def train(scratch: Path, *arguments: object) -> Run:
-    run = measure([BUILD / "clotho", "train", *arguments, "--json"], CLOTHO_HOME=tempfile.mkdtemp(dir=scratch))
+    log, command = scratch / "log", [BUILD / "clotho", "train", *arguments, "--json"]
+    logged = ["sh", "-c", 'exec "$@" 2>"$LOG"', "-", *command]
+    run = measure(logged, LOG=str(log), CLOTHO_HOME=tempfile.mkdtemp(dir=scratch))
+    ((figure, unit),) = re.findall(r"up to ([\d.]+) ([MG])iB of memory", log.read_text())
+    run.output["estimated_mb"] = round(float(figure) * (1024 if unit == "G" else 1))
     run.output["seconds"] = [step["time/step_s"] for step in run.output["metrics"]]
     return run
 
@@ -108,7 +114,11 @@ def sampling(args: argparse.Namespace, scratch: Path) -> list[Verdict]:
         one, many = (speed("sample", folder, sequences, prompt, reply + 1).output for sequences in (1, 32))
         ours = {"one": reply / one["decode"], "many": 32 * reply / many["decode"]}
         ours["prompt"] = max(prompt / one["read"], 32 * prompt / many["read"])
-        for key, work, target in [("many", "32 sequences", 2), ("prompt", "prompts", 1.3), ("one", "one sequence", 1)]:
+        for key, work, target in [
+            ("many", "32 sequences", 2),
+            ("prompt", "prompts", 1.3),
+            ("one", "one sequence", 1),
+        ]:
             rows.append([f"{size}, {work}", f"{ours[key]:,.1f}", f"{theirs[key]:,.1f}"])
             verdicts.append(at_least(f"{size}, {work}", ours[key] / theirs[key], target))
     print_table(["Tokens a second", "Clotho", "llama.cpp"], rows)
@@ -117,10 +127,14 @@ def sampling(args: argparse.Namespace, scratch: Path) -> list[Verdict]:
 
 def avx2(args: argparse.Namespace, scratch: Path) -> list[Verdict]:
     steps = 4
-    ours = train(scratch, "grpo", "tickets", "--steps", steps, "--patience", steps, "--kernels", "avx2", *EQUAL_WORK)
+    ours = train(
+        scratch, "grpo", "tickets", "--steps", steps, "--patience", steps, "--kernels", "avx2", *EQUAL_WORK
+    )
     command = [sys.executable, ROOT / "bench/trl_grpo.py", "learn", "--no-eval", "--steps", steps]
     trl = measure([*command, "--dtype", "float32"], LD_PRELOAD=find_tcmalloc(), **ONLY_AVX2)
-    print_table(["AVX2", "Median step (s)"], [["Clotho", f"{step_s(ours):.2f}"], ["TRL", f"{step_s(trl):.2f}"]])
+    print_table(
+        ["AVX2", "Median step (s)"], [["Clotho", f"{step_s(ours):.2f}"], ["TRL", f"{step_s(trl):.2f}"]]
+    )
     return [at_least("beside TRL on AVX2", step_s(trl) / step_s(ours), 2)]
 
 
@@ -146,7 +160,7 @@ def write_trajectory(model: Path, file: Path, length: int) -> None:
 
 def write_random_qwen3(folder: Path) -> None:
     import torch
-    from transformers import AutoModelForCausalLM, AutoConfig
+    from transformers import AutoConfig, AutoModelForCausalLM
 
     config = AutoConfig.for_model("qwen3", **QWEN3_SMALL)
     AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)  # type: ignore[no-untyped-call]
@@ -156,7 +170,9 @@ def peaks_by_step(scratch: Path, *arguments: str) -> list[float]:
     """In MB, as each step ends."""
     command = [BUILD / "clotho", "train", *arguments]
     home, peaks = os.environ | {"CLOTHO_HOME": tempfile.mkdtemp(dir=scratch)}, []
-    with subprocess.Popen(command, env=home, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as run:
+    with subprocess.Popen(
+        command, env=home, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+    ) as run:
         for line in run.stderr or []:
             status = Path(f"/proc/{run.pid}/status").read_text()
             if line.startswith("step ") and (found := re.search(r"VmHWM:\s+(\d+)", status)):
@@ -177,17 +193,25 @@ def memory(args: argparse.Namespace, scratch: Path) -> list[Verdict]:
     errors = [run.output["estimated_mb"] / run.peak_mb - 1 for run in runs.values()]
     print_table(
         ["Run", "Step (s)", "Estimate (MB)", "Peak (MB)"],
-        ([name, f"{it.output['step_s']:.1f}", it.output["estimated_mb"], round(it.peak_mb)] for name, it in runs.items()),
+        (
+            [name, f"{it.output['step_s']:.1f}", it.output["estimated_mb"], round(it.peak_mb)]
+            for name, it in runs.items()
+        ),
     )
     long = runs["1.7B, one long trajectory"]
     tokens, worst = long.output["data"]["needed_context"], max(errors, key=abs)
     verdicts = [
-        Verdict(f"the 1.7B model trains on {tokens:,} tokens in {long.peak_mb:,.0f} MB (target 8 GB)", long.peak_mb < 8e9 / 2**20),
+        Verdict(
+            f"the 1.7B model trains on {tokens:,} tokens in {long.peak_mb:,.0f} MB (target 8 GB)",
+            long.peak_mb < 8e9 / 2**20,
+        ),
         Verdict(f"the worst estimate is off by {worst:+.0%} (target 20%)", abs(worst) <= 0.2),
     ]
 
     apart(write_random_qwen3, scratch / "qwen3")
-    lengths = {length: speed("train", scratch / "qwen3", 1, length - 256, 256, 1) for length in (2048, 4096, 16_384)}
+    lengths = {
+        length: speed("train", scratch / "qwen3", 1, length - 256, 256, 1) for length in (2048, 4096, 16_384)
+    }
     shutil.rmtree(scratch / "qwen3")
     print_table(
         ["Qwen3-0.6B's shape, tokens", "Step (s)", "Peak (MB)"],
@@ -195,18 +219,27 @@ def memory(args: argparse.Namespace, scratch: Path) -> list[Verdict]:
     )
     short, middle, longest = (run.peak_mb for run in lengths.values())
     growth = ((longest - middle) / (16_384 - 4096)) / ((middle - short) / (4096 - 2048))
-    verdicts.append(Verdict(f"a later token takes {growth:.2f}x the memory of an early one (target 1.1x)", growth <= 1.1))
+    verdicts.append(
+        Verdict(f"a later token takes {growth:.2f}x the memory of an early one (target 1.1x)", growth <= 1.1)
+    )
 
-    one, eight = (min(speed("train", small, rows, 4000, 128, 0).output["step"] for _ in range(2)) for rows in (1, 8))
+    one, eight = (
+        min(speed("train", small, rows, 4000, 128, 0).output["step"] for _ in range(2)) for rows in (1, 8)
+    )
     claim = f"8 replies of 128 tokens to a prefix of 4,000 take {eight:.1f} s, and one {one:.1f} s"
     verdicts.append(Verdict(f"{claim}: {eight / one:.2f}x (target under 1.5x)", eight < 1.5 * one))
 
     peaks = peaks_by_step(scratch, "grpo", "tickets", *EQUAL_WORK, "--steps", "200", "--patience", "200")
     claim = f"the peak is {peaks[29]:.0f} MB at step 30, and {peaks[-1]:.0f} MB at step {len(peaks)}"
-    return [*verdicts, Verdict(f"{claim} (target 2% more)", len(peaks) >= 199 and peaks[-1] <= 1.02 * peaks[29])]
+    return [
+        *verdicts,
+        Verdict(f"{claim} (target 2% more)", len(peaks) >= 199 and peaks[-1] <= 1.02 * peaks[29]),
+    ]
 
 
-PARTS = {it.__name__: it for it in (grpo, phases, sampling, avx2, threads, memory)} | {"maths": maths.run}
+PARTS: dict[str, Callable[[argparse.Namespace, Path], list[Verdict]]]
+PARTS = {it.__name__: it for it in (grpo, phases, sampling, avx2, threads, memory)}
+PARTS |= {part: partial(maths.run, part=part) for part in ("gsm8k", "hour")}
 
 
 def main() -> int:
@@ -214,7 +247,12 @@ def main() -> int:
         prog="bench/run engine", description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("parts", nargs="*", default=list(PARTS)[:-1], metavar="PART")
-    parser.add_argument("--gsm8k", type=Path, metavar="FOLDER", help="with train.jsonl and test.jsonl, in place of the download")
+    parser.add_argument(
+        "--gsm8k",
+        type=Path,
+        metavar="FOLDER",
+        help="with train.jsonl and test.jsonl, in place of the download",
+    )
     args = parser.parse_args()
     if unknown := set(args.parts) - set(PARTS):
         parser.error(f"no part `{min(unknown)}`; choose from {', '.join(PARTS)}")

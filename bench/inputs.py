@@ -3,10 +3,10 @@
 from pathlib import Path
 
 
-def download_gsm8k(folder: Path) -> Path:
-    """Writes the training split as JSONL of `question` and `answer`."""
+def download_gsm8k(folder: Path, split: str = "train") -> Path:
+    """Writes a split as JSONL of `question` and `answer`."""
     from datasets import load_dataset
 
-    file = folder / "gsm8k.jsonl"
-    load_dataset("openai/gsm8k", "main", split="train").to_json(file)
+    file = folder / f"gsm8k-{split}.jsonl"
+    load_dataset("openai/gsm8k", "main", split=split).to_json(file)
     return file

@@ -1,4 +1,4 @@
-"""llama.cpp, built for this processor, as the peer for sampling. conda-forge's build is generic, and far slower."""
+"""llama.cpp, built for this processor. conda-forge's build is generic, and far slower."""
 
 import json
 import os

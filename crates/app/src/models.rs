@@ -50,8 +50,9 @@ enum Folder {
 pub(crate) struct Work {
     /// Tokens in the longest prompt with its reply.
     pub longest: usize,
+    /// These two are as in [`Job`].
     pub sequences: usize,
-    pub trains: bool,
+    pub trained: usize,
 }
 
 impl App {
@@ -139,10 +140,10 @@ impl App {
     fn open_local(&self, model: &Located, settings: &Settings, work: Work) -> Result<Local> {
         model.check_runs_here()?;
         let Located { base, config, .. } = model;
-        let Work { longest, sequences, trains } = work;
+        let (Work { longest, sequences, trained }, trains) = (work, work.trained > 0);
         let fresh_rank = if trains { settings.rank } else { 0 };
         let rank = model.adapter.as_ref().map_or(fresh_rank, |(_, adapter)| adapter.rank);
-        let job = Job { longest, sequences, rank, trains };
+        let job = Job { longest, sequences, rank, trained };
         let budget = fit(config, job, settings)?;
 
         let (cpu, weights) = model.load(&settings.kernels, settings.threads)?;

@@ -62,7 +62,7 @@ impl App {
         let limits = settings.limits(temperature, task.longest);
         let sequences = if purpose.trains() { limits.concurrency.min(64) } else { task.held_out().len() };
         let backend =
-            self.open_backend(&located, settings, Work { longest: task.longest, sequences, trains: false })?;
+            self.open_backend(&located, settings, Work { longest: task.longest, sequences, trained: 0 })?;
         Ok(Player { model: Model::Local(Box::new((located.chat, backend))), task, limits })
     }
 }

@@ -107,11 +107,7 @@ fn sample(backend: &mut Local, requests: &[SampleRequest]) -> Outcome<[f64; 2]> 
     Ok([read, best_of(REPEATS, || Ok(backend.sample(requests).map(drop)?))? - read])
 }
 
-fn phases(
-    backend: &mut Local,
-    shape: Shape,
-    sizes @ [groups, size, prompt, reply]: [usize; 4],
-) -> Outcome {
+fn phases(backend: &mut Local, shape: Shape, sizes @ [groups, size, prompt, reply]: [usize; 4]) -> Outcome {
     let requests = requests(sizes);
     let ([read, decode], data) = (sample(backend, &requests)?, data(&requests));
     let train = best_of(REPEATS, || learn(backend, &data))?;

@@ -17,11 +17,12 @@ const SERVING_ROWS: usize = 256;
 pub struct Job {
     /// Tokens in the longest prompt with its reply.
     pub longest: usize,
-    /// Sequences sampled in one call.
+    /// Sequences sampled in one call, if any are.
     pub sequences: usize,
     /// Of the adapter, or 0 without one.
     pub rank: usize,
-    pub trains: bool,
+    /// The most tokens that a step trains on, with each shared prefix counted once. 0 if it does not train.
+    pub trained: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,21 +65,22 @@ impl Budget {
         let shapes = config.shapes().map(|(inputs, outputs)| (inputs as f64, outputs as f64));
         let (queries, keys) = (shapes[0].1, shapes[1].1);
         let position = KvCache::bytes_per_position(config.heads) as f64;
-        let rows = (longest + EXTRA_ROWS as f64).min(longest * job.sequences as f64);
+        let [sampled, rows] = [longest * job.sequences as f64, job.trained as f64]
+            .map(|all| all.min(longest + EXTRA_ROWS as f64));
 
         let words = vocab * hidden * if config.tied { 1.0 } else { 2.0 };
         let weights = 2.0 * (words + layers * shapes.iter().map(|(i, o)| i * o).sum::<f64>());
         let adapter = layers * rank * shapes.iter().map(|(i, o)| i + o).sum::<f64>();
-        let cache = places * (longest + PAGE as f64) * layers * position;
+        let cache = places.min(job.sequences as f64) * (longest + PAGE as f64) * layers * position;
         let head_norms = if config.head_norms { 4.0 * (queries + keys) } else { 0.0 };
         let tape = 4.0 * (queries + keys + hidden + wide) + 14.0 * rank + head_norms;
-        let forward = rows * (tape + 10.0 * hidden + 2.0 * wide + 4.0 * (queries + keys));
+        let forward = sampled.max(rows) * (tape + 10.0 * hidden + 2.0 * wide + 4.0 * (queries + keys));
         let sampling = weights + 6.0 * adapter + cache + forward + 4.0 * places * vocab;
 
         let kept = rows * layers * (4.0 * hidden + if self.recompute { 0.0 } else { tape });
         let backward = rows * (16.0 * hidden + 6.0 * wide + 16.0 * queries + 14.0 * keys + 2.0 * position);
         let training = 12.0 * adapter + kept + backward + 6.0 * CHUNK as f64 * vocab;
-        (sampling + if job.trains { training } else { 0.0 }) as u64
+        (sampling + if job.trained > 0 { training } else { 0.0 }) as u64
     }
 }
 
@@ -101,7 +103,7 @@ impl Limits {
 
     /// The bytes that serving takes whatever it holds, and those that each token adds.
     pub fn serving_bytes(config: &Config, rank: usize) -> (u64, u64) {
-        let job = Job { longest: SERVING_ROWS + MOST_PLACES, sequences: 1, rank, trains: false };
+        let job = Job { longest: SERVING_ROWS + MOST_PLACES, sequences: 1, rank, trained: 0 };
         let logits = (MOST_PLACES * config.vocab * size_of::<f32>()) as u64;
         let fixed = Budget { places: 0, recompute: false }.bytes(config, job) + logits;
         (fixed, (config.layers * KvCache::bytes_per_position(config.heads)) as u64)

@@ -43,7 +43,7 @@ unsafe impl GlobalAlloc for Counting {
     }
 }
 
-const JOB: Job = Job { longest: 40, sequences: 4, rank: 8, trains: true };
+const JOB: Job = Job { longest: 40, sequences: 4, rank: 8, trained: usize::MAX };
 
 fn model() -> (TempDir, Config) {
     let dir = tempfile::tempdir().unwrap();
@@ -71,7 +71,7 @@ fn peaks(job: Job, budget: Budget, steps: usize) -> Vec<u64> {
             let data = Vec::from_iter(
                 samples.map(|(r, s)| Datum::new(&r.prompt, s.tokens.iter().map(|t| t.id), 1.0)),
             );
-            if job.trains {
+            if job.trained > 0 {
                 let loss = |_, _: &[f32]| LossOutput { value: 0.0, gradient: vec![-1.0; REPLY] };
                 local.forward_backward(&data, &loss).unwrap();
                 local.step(&Adam::new(1e-3)).unwrap();
@@ -103,8 +103,8 @@ fn the_peak_is_linear_in_length() {
 #[test]
 fn the_estimate_is_near_the_peak() {
     let (config, job) = (model().1, Job { longest: 256, ..JOB });
-    for (trains, recompute) in [(true, false), (true, true), (false, false)] {
-        let (job, budget) = (Job { trains, ..job }, Budget { places: 4, recompute });
+    for (trained, recompute) in [(1024, false), (1024, true), (0, false)] {
+        let (job, budget) = (Job { trained, ..job }, Budget { places: 4, recompute });
         let share = peaks(job, budget, 1)[0] as f64 / budget.bytes(&config, job) as f64;
         assert!((0.8..1.5).contains(&share), "{job:?} with {budget:?} takes {share} of its estimate");
     }

@@ -56,11 +56,13 @@ pub(crate) fn exp(x: f32) -> f32 {
     // ln 2 in two parts, so that the first one's product with that integer is exact.
     const LN_2: (f32, f32) = (355.0 / 512.0, -2.121_944_4e-4);
     let x = if x > 88.0 { 88.0 } else { x };
-    let shifted = x * LOG2_E + ROUND;
+    let shifted = x.mul_add(LOG2_E, ROUND);
     let power = shifted - ROUND;
-    let r = x - power * LN_2.0 - power * LN_2.1;
-    let series =
-        1.0 + r * (1.0 + r * (0.5 + r * (1. / 6. + r * (1. / 24. + r * (1. / 120. + r * (1. / 720.))))));
+    let r = power.mul_add(-LN_2.1, power.mul_add(-LN_2.0, x));
+    let mut series: f32 = 1. / 720.;
+    for term in [1. / 120., 1. / 24., 1. / 6., 0.5, 1.0, 1.0] {
+        series = series.mul_add(r, term);
+    }
     let scale = f32::from_bits(shifted.to_bits().wrapping_add(127) << 23);
     if x < -87.0 { 0.0 } else { series * scale }
 }

@@ -1,16 +1,23 @@
-//! The gradient of attention over a tree of rows, in blocks of 32 queries by 32 keys whose weights
+//! The gradient of attention over a tree of rows, in bands of queries by blocks of 32 keys, whose weights
 //! are recomputed, as in FlashAttention (Dao et al., 2022).
 //!
 //! Rows are in depth-first order, so the queries that see key `j` are exactly `j..ends[j]`. A shared
 //! prefix is stored once, and collects the gradient of every branch below it.
 
+use std::ops::Range;
+
 use super::{Attended, Heads};
 use crate::lanes::{exp, sum2};
 use crate::matrix::{Buffer, Element, Shared, WIDTH};
-use crate::packed::{BLOCK, interleave, put_column, put_row};
+use crate::packed::{BLOCK, PAIR, interleave, put_column, put_row};
 use crate::path::vectorised;
 use crate::tile::Tile;
 use crate::{Bf16, Cpu, Matrix, Path};
+
+/// Queries that meet a block of keys together, and blocks whose gradient by the queries is taken together.
+/// Both keep sums in registers for longer.
+const BAND: usize = 4 * WIDTH;
+const STRETCH: usize = 5;
 
 /// Gradients by the inputs of attention. Queries and keys still have a rotation to go through,
 /// so they are not yet rounded.
@@ -129,17 +136,26 @@ struct Job<'a> {
     by_queries: Shared<'a, f32>,
 }
 
-/// One block of queries against one block of keys.
-#[derive(Default)]
-#[repr(C, align(64))]
-struct Block {
-    scores: [[f32; WIDTH]; WIDTH],
-    by_weights: [[f32; WIDTH]; WIDTH],
-    weights: [[Bf16; WIDTH]; WIDTH],
-    by_scores: [[Bf16; WIDTH]; WIDTH],
-    log_sums: [f32; WIDTH],
+/// Some queries of one head. Those past the last row are stale, and see no key.
+struct Band {
+    first: usize,
+    queries: Matrix<Bf16>,
+    by_mixed: Matrix<Bf16>,
+    log_sums: [f32; BAND],
     /// For each query, the mean of `by_weights` under its weights.
-    means: [f32; WIDTH],
+    means: [f32; BAND],
+}
+
+/// A band against one block of keys, a line for each query.
+#[repr(C, align(64))]
+struct Meeting {
+    scores: [[f32; WIDTH]; BAND],
+    by_weights: [[f32; WIDTH]; BAND],
+    /// These two are packed as panels.
+    weights: [[Bf16; PAIR]; BAND / 2],
+    by_scores: [[Bf16; PAIR]; BAND / 2],
+    /// The same again as rows, beside those of the other blocks in a stretch.
+    strip: [[[Bf16; WIDTH]; STRETCH]; BAND],
     ends: [u32; WIDTH],
 }
 
@@ -150,48 +166,62 @@ impl Job<'_> {
         let square = dim * WIDTH;
         by_keys.fill(0.0);
         by_values.fill(0.0);
-        let reach: Vec<u32> =
-            self.ends.chunks(WIDTH).map(|ends| ends.iter().fold(0, |a, &b| a.max(b))).collect();
-        let [mut queries, mut by_mixed] = [(); 2].map(|()| Matrix::<Bf16>::zeros(WIDTH, dim));
-        let (mut by_queries, mut panel) = (Buffer::<f32>::zeros(square), Buffer::<Bf16>::zeros(BLOCK));
-        let mut block = Block::default();
+        let reach = Vec::from_iter(
+            self.ends.chunks(WIDTH).map(|ends| ends.iter().fold(0, |a, &b| a.max(b as usize))),
+        );
+        let [queries, by_mixed] = [(); 2].map(|()| Matrix::zeros(BAND, dim));
+        let mut band = Band { first: 0, queries, by_mixed, log_sums: [0.0; BAND], means: [0.0; BAND] };
+        let (mut by_queries, mut meeting) = (Buffer::<f32>::zeros(BAND * dim), Box::new(Meeting::EMPTY));
 
-        // In the last block, stale queries remain below the real ones. They see no key.
-        for first in (0..count).step_by(WIDTH) {
-            let rows = first..count.min(first + WIDTH);
-            for (line, row) in rows.clone().enumerate() {
-                let gradient = &self.by_mixed.row(row)[columns.clone()];
-                queries.row_mut(line)[..heads.dim]
-                    .copy_from_slice(&self.rows.queries.row(row)[columns.clone()]);
-                by_mixed.row_mut(line)[..heads.dim].copy_from_slice(gradient);
-                block.log_sums[line] = self.rows.log_sums.row(row)[head];
-                block.means[line] = dot(path, gradient, &self.rows.mixed.row(row)[columns.clone()]);
-            }
-            let (queries_turned, by_mixed_turned) = (queries.transposed(), by_mixed.transposed());
+        for first in (0..count).step_by(BAND) {
+            let rows = first..count.min(first + BAND);
+            self.fill(&mut band, head, rows.clone());
+            let (queries_turned, by_mixed_turned) = (band.queries.transposed(), band.by_mixed.transposed());
             by_queries.fill(0.0);
 
-            for keys in (0..=first / WIDTH).filter(|&keys| reach[keys] as usize > first) {
-                let at = keys * square..(keys + 1) * square;
-                let across = |lhs: &Matrix<Bf16>, panel: &[Bf16], out: &mut [f32]| {
-                    Tile::new(WIDTH, (lhs.padded(), lhs.stride()), panel, (out, WIDTH)).run(path);
-                };
-                across(&queries, &packed.keys_across[at.clone()], block.scores.as_flattened_mut());
-                across(&by_mixed, &packed.values_across[at.clone()], block.by_weights.as_flattened_mut());
-                block.ends =
-                    std::array::from_fn(|key| self.ends.get(keys * WIDTH + key).copied().unwrap_or(0));
-                through_softmax(path, &mut block, first as u32, (keys * WIDTH) as u32, heads.scale());
-
-                for (index, panel) in packed.keys_down[at.clone()].chunks_exact(BLOCK).enumerate() {
-                    let (lhs, out) = (block.by_scores.as_flattened(), &mut by_queries[index * WIDTH..]);
-                    Tile { add: true, ..Tile::new(WIDTH, (lhs, WIDTH), panel, (out, dim)) }.run(path);
+            // The lines that can see a block of keys, in whole blocks.
+            let lines = |keys: usize| {
+                (keys * WIDTH).saturating_sub(first)
+                    ..(reach[keys].min(rows.end) - first).next_multiple_of(WIDTH)
+            };
+            let seen = Vec::from_iter((0..rows.end.div_ceil(WIDTH)).filter(|&keys| reach[keys] > first));
+            let alike = seen.chunk_by(|&a, &b| lines(a) == lines(b));
+            for stretch in alike.flat_map(|alike| alike.chunks(STRETCH)) {
+                let lines = lines(stretch[0]);
+                for (nth, &keys) in stretch.iter().enumerate() {
+                    let at = keys * square..(keys + 1) * square;
+                    for (lhs, panel, out) in [
+                        (&band.queries, &packed.keys_across, &mut meeting.scores),
+                        (&band.by_mixed, &packed.values_across, &mut meeting.by_weights),
+                    ] {
+                        let (lhs, out) = (
+                            (&lhs.padded()[lines.start * lhs.stride()..], lhs.stride()),
+                            out[lines.clone()].as_flattened_mut(),
+                        );
+                        Tile::new(lines.len(), lhs, &panel[at.clone()], (out, WIDTH)).run(path);
+                    }
+                    meeting.ends =
+                        std::array::from_fn(|key| self.ends.get(keys * WIDTH + key).copied().unwrap_or(0));
+                    through_softmax(path, &mut meeting, &band, &lines, [keys * WIDTH, nth], heads.scale());
+                    for (lhs, panel, out) in [
+                        (&queries_turned, &meeting.by_scores, &mut by_keys[at.clone()]),
+                        (&by_mixed_turned, &meeting.weights, &mut by_values[at]),
+                    ] {
+                        let (lhs, panel) = (
+                            (&lhs.padded()[lines.start..], lhs.stride()),
+                            &panel[lines.start / 2..lines.end / 2],
+                        );
+                        Tile { add: true, ..Tile::new(dim, lhs, panel.as_flattened(), (out, WIDTH)) }
+                            .run(path);
+                    }
                 }
-                for (lhs, rhs, out) in [
-                    (&queries_turned, &block.by_scores, &mut by_keys[at.clone()]),
-                    (&by_mixed_turned, &block.weights, &mut by_values[at]),
-                ] {
-                    pack_block(path, &mut panel, rhs);
-                    Tile { add: true, ..Tile::new(dim, (lhs.padded(), WIDTH), &panel, (out, WIDTH)) }
-                        .run(path);
+                let strip = (meeting.strip[lines.clone()].as_flattened().as_flattened(), STRETCH * WIDTH);
+                for part in 0..dim / WIDTH {
+                    let blocks = stretch
+                        .iter()
+                        .map(|&keys| &packed.keys_down[keys * square..].as_chunks::<BLOCK>().0[part]);
+                    let out = (&mut by_queries[lines.start * dim + part * WIDTH..], dim);
+                    Tile { add: true, ..Tile::new(lines.len(), strip, &[], out) }.run_over(path, blocks);
                 }
             }
             for (row, line) in rows.zip(by_queries.chunks_exact(dim)) {
@@ -200,27 +230,50 @@ impl Job<'_> {
             }
         }
     }
-}
 
-vectorised! {
-    fn through_softmax(block: &mut Block, first_query: u32, first_key: u32, scale: f32) {
-        for line in 0..WIDTH {
-            let (query, log_sum, mean) = (first_query + line as u32, block.log_sums[line], block.means[line]);
-            for key in 0..WIDTH {
-                let sees = (first_key + key as u32 <= query) & (query < block.ends[key]);
-                let weight = exp(block.scores[line][key] * scale - log_sum);
-                let weight = if sees { weight } else { 0.0 };
-                block.weights[line][key] = weight.into();
-                block.by_scores[line][key] = (weight * (block.by_weights[line][key] - mean) * scale).into();
-            }
+    fn fill(&self, band: &mut Band, head: usize, rows: Range<usize>) {
+        let (dim, columns) = (self.heads.dim, self.heads.columns(head));
+        band.first = rows.start;
+        for (line, row) in rows.enumerate() {
+            let gradient = &self.by_mixed.row(row)[columns.clone()];
+            band.queries.row_mut(line)[..dim].copy_from_slice(&self.rows.queries.row(row)[columns.clone()]);
+            band.by_mixed.row_mut(line)[..dim].copy_from_slice(gradient);
+            band.log_sums[line] = self.rows.log_sums.row(row)[head];
+            band.means[line] = dot(self.path, gradient, &self.rows.mixed.row(row)[columns.clone()]);
         }
     }
 }
 
+impl Meeting {
+    const EMPTY: Self = Self {
+        scores: [[0.0; WIDTH]; BAND],
+        by_weights: [[0.0; WIDTH]; BAND],
+        weights: [[Bf16(0); PAIR]; BAND / 2],
+        by_scores: [[Bf16(0); PAIR]; BAND / 2],
+        strip: [[[Bf16(0); WIDTH]; STRETCH]; BAND],
+        ends: [0; WIDTH],
+    };
+}
+
 vectorised! {
-    fn pack_block(panel: &mut [Bf16], rows: &[[Bf16; WIDTH]; WIDTH]) {
-        for (out, [even, odd]) in panel.as_chunks_mut().0.iter_mut().zip(rows.as_chunks().0) {
-            *out = interleave(even, odd);
+    /// `place` is the first key's row, and the block's place in its stretch.
+    fn through_softmax(meeting: &mut Meeting, band: &Band, lines: &Range<usize>, place: [usize; 2], scale: f32) {
+        let (first_key, nth) = (place[0] as u32, place[1]);
+        for pair in lines.start / 2..lines.end / 2 {
+            let [mut weights, mut by_scores] = [[[Bf16(0); WIDTH]; 2]; 2];
+            for (side, line) in [2 * pair, 2 * pair + 1].into_iter().enumerate() {
+                let (query, log_sum, mean) = ((band.first + line) as u32, band.log_sums[line], band.means[line]);
+                for key in 0..WIDTH {
+                    let sees = (first_key + key as u32 <= query) & (query < meeting.ends[key]);
+                    let weight = exp(meeting.scores[line][key].mul_add(scale, -log_sum));
+                    let weight = if sees { weight } else { 0.0 };
+                    weights[side][key] = weight.into();
+                    by_scores[side][key] = (weight * (meeting.by_weights[line][key] - mean) * scale).into();
+                }
+                meeting.strip[line][nth] = by_scores[side];
+            }
+            meeting.weights[pair] = interleave(&weights[0], &weights[1]);
+            meeting.by_scores[pair] = interleave(&by_scores[0], &by_scores[1]);
         }
     }
 }

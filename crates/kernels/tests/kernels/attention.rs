@@ -131,7 +131,7 @@ proptest! {
     #[test]
     fn attention_over_a_tree_and_its_gradients_match_their_twin(
         heads in select(&HEADS),
-        shape in vec((0..70usize, 1..70usize), 1..5),
+        shape in vec((0..200usize, 1..200usize), 1..5),
     ) {
         let tree = Tree::new(heads, &shape);
         let twin = tree.twin();

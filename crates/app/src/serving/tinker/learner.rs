@@ -153,8 +153,12 @@ impl Learner {
 
     fn plan(&mut self, pass: &Pass) -> Result<()> {
         let longest = pass.rows.iter().map(|row| row.tokens.len()).max().unwrap_or(0);
-        let job =
-            Job { longest, sequences: pass.rows.len(), rank: self.run.lora.rank, trains: !pass.forward_only };
+        let job = Job {
+            longest,
+            sequences: pass.rows.len(),
+            rank: self.run.lora.rank,
+            trained: if pass.forward_only { 0 } else { longest * pass.rows.len() },
+        };
         let needs = |recompute| Budget { places: 0, recompute }.bytes(&self.worker.config, job);
         if needs(true) > self.memory {
             return Err(AppError::Input(format!(
