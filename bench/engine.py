@@ -149,12 +149,12 @@ def threads(args: argparse.Namespace, scratch: Path) -> list[Verdict]:
 
 
 def write_trajectory(model: Path, file: Path, length: int) -> None:
-    """A conversation of random words, whose one long reply ends within a few tokens of `length`."""
+    """A conversation of random words, of `length` tokens with SmolLM2's template."""
     from tokenizers import Tokenizer
 
     tokenizer, rng = Tokenizer.from_file(str(model / "tokenizer.json")), random.Random(0)
     words = [it for it in sorted(tokenizer.get_vocab()) if re.fullmatch("Ġ[a-z]{4,}", it)]
-    asked, answer = (" ".join(it[1:] for it in rng.choices(words, k=count)) for count in (length - 560, 512))
+    asked, answer = (" ".join(it[1:] for it in rng.choices(words, k=count)) for count in (length - 545, 512))
     file.write_text(json.dumps({"prompt": asked, "answer": answer}) + "\n")
 
 

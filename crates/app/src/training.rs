@@ -134,9 +134,9 @@ impl App {
     /// Carries out a run that has its folder, from wherever it has come to.
     pub(crate) fn take_up(&self, run: &mut Run) -> Result<Trained> {
         let record = run.record.clone();
-        let setup = match record.machine {
-            None => self.begin(&mut run.record, record.plan(), &record.settings, &Overrides::default())?,
-            Some(_) => self.restore(run)?,
+        let setup = match record.signature[..] {
+            [] => self.begin(&mut run.record, record.plan(), &record.settings, &Overrides::default())?,
+            _ => self.restore(run)?,
         };
         self.carry_out(run, setup)
     }
