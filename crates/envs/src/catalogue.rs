@@ -111,8 +111,8 @@ fn found(path: PathBuf, is_shelved: bool) -> Option<Listed> {
     };
     let stem = path.file_stem()?.to_str().filter(|stem| is_shelved && !is_bundled(stem));
     let name = stem.map_or(path.strip_prefix(".").unwrap_or(&path).display().to_string(), str::to_owned);
-    let classes = text.lines().filter_map(|line| line.strip_prefix("class ")?.split(['(', ':']).next());
-    let class = classes.last().filter(|_| extension == "py").map(str::to_owned);
+    let mut classes = text.lines().filter_map(|line| line.strip_prefix("class ")?.split(['(', ':']).next());
+    let class = classes.next_back().filter(|_| extension == "py").map(str::to_owned);
     Some(Listed { name, kind, description, class, path: Some(path) })
 }
 

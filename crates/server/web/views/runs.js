@@ -7,7 +7,15 @@ import { count, duration, facts, percent, when } from "../words.js";
 /** @import { Chart, Place, Run, Score } from "../types.js" */
 
 /** @type {Record<string, string | undefined>} */
-const TONES = { queued: "live", starting: "live", running: "live", completed: "good", interrupted: "warn", failed: "bad", crashed: "bad" };
+const TONES = {
+  queued: "live",
+  starting: "live",
+  running: "live",
+  completed: "good",
+  interrupted: "warn",
+  failed: "bad",
+  crashed: "bad",
+};
 
 /** @param {Place} place */
 export function runs({ root, signal }) {
