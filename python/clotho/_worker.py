@@ -31,22 +31,27 @@ class Worker:
         self.running: dict[int, tuple[int, asyncio.Task[Any]]] = {}
 
     def listen(self) -> None:
-        for message in self.bridge:
-            number = message["call"]
-            if "ticket" in message:
-                if call := UNDER_WAY.get(number):
-                    call.settle(message)
-            elif message["method"] == "abandon":
-                self.bridge.send(call=number, value=self.abandon(**message["arguments"]))
+        """A binary that is killed may leave the line closed, reset or cut short. Nothing of ours may stay."""
+        try:
+            for message in self.bridge:
+                self.take(message)
+        finally:
+            os.killpg(0, signal.SIGKILL)
+
+    def take(self, message: Json) -> None:
+        number = message["call"]
+        if "ticket" in message:
+            if call := UNDER_WAY.get(number):
+                call.settle(message)
+        elif message["method"] == "abandon":
+            self.bridge.send(call=number, value=self.abandon(**message["arguments"]))
+        else:
+            call = UNDER_WAY[number] = Call(self.bridge, number)
+            work = self.answer(call, message["method"], message["arguments"])
+            if message["method"] == "reward" and not self.session.one_loop:
+                threading.Thread(target=asyncio.run, args=(work,), daemon=True).start()
             else:
-                call = UNDER_WAY[number] = Call(self.bridge, number)
-                work = self.answer(call, message["method"], message["arguments"])
-                if message["method"] == "reward" and not self.session.one_loop:
-                    threading.Thread(target=asyncio.run, args=(work,), daemon=True).start()
-                else:
-                    asyncio.run_coroutine_threadsafe(work, self.home)
-        # The binary has gone, so nothing of ours may stay.
-        os.killpg(0, signal.SIGKILL)
+                asyncio.run_coroutine_threadsafe(work, self.home)
 
     async def answer(self, call: Call, method: str, arguments: Json) -> None:
         CURRENT.set(call)
