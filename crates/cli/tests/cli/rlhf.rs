@@ -7,11 +7,19 @@ use crate::resuming::{signal, start_run};
 const PPO: &str = "ppo --data prompts.jsonl --reward model:taste";
 
 impl Desk {
-    /// With prompts that have no answers, and `taste`, a reward model that likes `yes`.
+    /// With prompts that have no answers, and `taste`, a reward model that likes `yes`. It must have seen every
+    /// other word lose, or a policy may find one that it likes better.
     fn with_taste() -> Self {
         let desk = Self::with_feedback();
         desk.write_rows("prompts.jsonl", prompts().map(|it| json!({ "prompt": it })));
-        desk.learn("reward --data pairs.jsonl --epochs 6 --no-eval --name taste").ok();
+        let others = WORDS[3..].iter().filter(|&&word| word != "yes").cycle();
+        desk.write_rows(
+            "taste.jsonl",
+            prompts()
+                .zip(others)
+                .map(|(it, other)| json!({ "prompt": it, "chosen": "yes", "rejected": other })),
+        );
+        desk.learn("reward --data taste.jsonl --epochs 6 --no-eval --name taste").ok();
         desk
     }
 
@@ -46,7 +54,9 @@ fn ppo_and_grpo_raise_true_exact_match_against_a_reward_model_alone() {
     let desk = Desk::with_taste();
     assert!(desk.exact_match("model") < 0.3);
     for method in ["ppo", "grpo"] {
-        let line = format!("{method} prompts.jsonl --reward model:taste --steps 25 --name {method}");
+        // At the desk's rate of 1e-2, PPO settles on a wrong reply for some seeds.
+        let gently = "--steps 40 --lr 3e-3 --batch-size 64";
+        let line = format!("{method} prompts.jsonl --reward model:taste {gently} --name {method}");
         let run = desk.learn(&line).ok();
         assert!(desk.exact_match(method) > 0.9, "{method}: {}", run["examples_after"]);
         let score = desk
