@@ -87,7 +87,7 @@ def phases(args: argparse.Namespace, scratch: Path) -> list[Verdict]:
         for name, figures in products.items()
         for product in ("up", "down", "backward")
     }
-    rows = [[name, "", rate] for name, rate in rates.items()]
+    rows: list[list[Any]] = [[name, "", rate] for name, rate in rates.items()]
     rows += [[name, f"{s:.2f}", flop / s] for name, (s, flop) in speed("phases", small, *STEP).output.items()]
     print_table(
         [f"{kernels}, with a peak of {peak / 1e9:,.0f} GFLOP/s", "Seconds", "GFLOP/s", "Share of the peak"],
@@ -163,12 +163,12 @@ def write_random_qwen3(folder: Path) -> None:
     from transformers import AutoConfig, AutoModelForCausalLM
 
     config = AutoConfig.for_model("qwen3", **QWEN3_SMALL)
-    AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)  # type: ignore[no-untyped-call]
+    AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
 
 
 def peaks_by_step(scratch: Path, *arguments: str) -> list[float]:
     """In MB, as each step ends."""
-    command = [BUILD / "clotho", "train", *arguments]
+    command = [str(BUILD / "clotho"), "train", *arguments]
     home, peaks = os.environ | {"CLOTHO_HOME": tempfile.mkdtemp(dir=scratch)}, []
     with subprocess.Popen(
         command, env=home, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True

@@ -24,7 +24,8 @@ TOOL_TEMPLATE = str(distribution("trl").locate_file("trl/chat_templates/qwen2_5.
 
 def llama_server(model: Path) -> AbstractContextManager[str]:
     """Yields its URL, without `/v1`."""
-    command = ["llama-server", "--model", model, "--alias", NAME, "--chat-template-file", TOOL_TEMPLATE]
+    command: list[str | Path] = ["llama-server", "--model", model, "--alias", NAME]
+    command += ["--chat-template-file", TOOL_TEMPLATE]
     command += ["--port", "0", "--offline", "--ctx-size", "2048", "--parallel", "1", "--threads", "1"]
     # A prompt read from the cache is summed in another order, and counted differently in `usage`.
     command += ["--no-cache-prompt", "--cache-ram", "0"]
@@ -56,13 +57,15 @@ def write_gguf(folder: Path, file: Path, weights: str = "Q8_0") -> None:
     add_vocabulary(writer, folder)
 
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, layers)
-    for name, tensor in deserialize((folder / "model.safetensors").read_bytes()):
+    for name, tensor in deserialize((folder / "model.safetensors").read_bytes()):  # type: ignore[no-untyped-call]
         halves = np.frombuffer(tensor["data"], np.uint16).reshape(tensor["shape"])
         weight = (halves.astype(np.uint32) << 16).view(np.float32)  # NumPy has no bf16.
         if name.endswith(("q_proj.weight", "k_proj.weight")):
             weight = interleave(weight, heads if "q_proj" in name else kv_heads)
         kind = gguf.GGMLQuantizationType[weights if weight.ndim == 2 else "F32"]
-        writer.add_tensor(names.get_name(name, (".weight",)), gguf.quantize(weight, kind), raw_dtype=kind)
+        writer.add_tensor(
+            names[name.removesuffix(".weight")] + ".weight", gguf.quantize(weight, kind), raw_dtype=kind
+        )
 
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
