@@ -96,7 +96,9 @@ class Case:
     def check(self, kernel_paths: list[str], tolerance: Distance) -> None:
         reference = self.theirs(self.base())
         distances = {path: self.ours(path).distance_to(reference) for path in kernel_paths}
-        for_scale = {"their bf16": self.theirs(self.base(torch.bfloat16)).distance_to(reference)}
+        for_scale = {}
+        if any("bf16" in path for path in kernel_paths):  # On other processors it takes torch minutes.
+            for_scale["their bf16"] = self.theirs(self.base(torch.bfloat16)).distance_to(reference)
         print(f"\n{len(reference.logprobs)} log-probs, {len(reference.gradient)} gradient tensors")
         for name, distance in (distances | for_scale).items():
             print(f"{name:>12}: {distance}")
