@@ -30,6 +30,7 @@ pub struct PathError {
 
 impl Path {
     /// What this processor can run, fastest first.
+    #[cfg_attr(not(target_arch = "x86_64"), expect(clippy::vec_init_then_push))]
     pub fn available() -> Vec<Self> {
         let mut paths = Vec::new();
         #[cfg(target_arch = "x86_64")]

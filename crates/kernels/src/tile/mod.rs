@@ -69,6 +69,7 @@ impl<'a> Tile<'a> {
 
     /// The same, with a panel that lies in separate blocks, in place of its own.
     #[inline]
+    #[cfg_attr(not(target_arch = "x86_64"), expect(unused_mut))]
     pub fn run_over<'b>(
         mut self,
         path: Path,
