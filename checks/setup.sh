@@ -11,7 +11,7 @@ make_venv() {
             return 1
         }
     fi
-    "$venv/bin/pip" install --quiet --no-compile --disable-pip-version-check "$@"
+    "$venv/bin/pip" install --quiet --disable-pip-version-check "$@"
 }
 
 # Puts the pinned Python packages on PATH.
