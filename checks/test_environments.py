@@ -14,9 +14,10 @@ from scripted import Call, Reply, Scripted, running
 from servers import announcing, listening
 
 
-def run_as_printed(page: str, example: str, clotho: Clotho) -> Json:
-    """Saves the page's first listing, and runs the command that follows it."""
-    listing, command = re.findall(r"```\w+\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)[:2]
+def run_as_printed(example: str, clotho: Clotho) -> Json:
+    """Saves the manual's listing of that name, and runs the command that follows it."""
+    _, page = (ROOT / "docs/authoring.md").read_text().split(f"Save this as `{example}`")
+    listing, command = re.findall(r"```\w+\n(.*?)```", page, re.S)[:2]
     assert listing == (ROOT / "examples" / example).read_text()
     Path(example).write_text(listing)
     return dict(clotho.run(*shlex.split(command)[1:]))
@@ -26,7 +27,7 @@ def test_the_word_limit_example_raises_its_reward(
     clotho: Clotho, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:
     monkeypatch.chdir(tmp_path)
-    run = run_as_printed("yaml.md", "word_limit.yaml", clotho)
+    run = run_as_printed("word_limit.yaml", clotho)
     before, after = run["before"]["reward"], run["after"]["reward"]
     print(f"\nThe held-out reward went from {before:.2f} to {after:.2f} in {run['train_s']:.0f} s")
     assert after > before + 0.2
@@ -34,7 +35,7 @@ def test_the_word_limit_example_raises_its_reward(
 
 def test_the_python_example_runs(clotho: Clotho, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.chdir(tmp_path)
-    checked = run_as_printed("python.md", "tests_pass_env.py", clotho)
+    checked = run_as_printed("tests_pass_env.py", clotho)
     assert (checked["name"], checked["score"]["n"], checked["score"]["unscored"]) == ("tests-pass", 2, 0)
 
 

@@ -1,4 +1,4 @@
-"""The files in docs/service.md. No service manager runs here, so their commands are run directly."""
+"""The files in docs/serving.md. No service manager runs here, so their commands are run directly."""
 
 import configparser
 import os
@@ -16,7 +16,7 @@ from common import BUILD, ROOT
 from scripted import Scripted
 from servers import announcing, listening
 
-BLOCKS = dict(re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/service.md").read_text(), re.DOTALL))
+BLOCKS = dict(re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/serving.md").read_text(), re.DOTALL))
 
 
 @pytest.fixture

@@ -115,7 +115,8 @@ impl Profile {
             Vec::from_iter([own, JOB, INERT].into_iter().flat_map(str::split_whitespace).chain(agent));
         let Some(key) = keys.find(|key| !known.contains(&key.as_str())) else { return Ok(()) };
         let near = known.iter().find(|known| strsim::damerau_levenshtein(known, key) <= 2);
-        let cure = near.map_or("docs/yaml.md lists them".into(), |near| format!("did you mean `{near}`?"));
+        let cure =
+            near.map_or("docs/authoring.md lists them".into(), |near| format!("did you mean `{near}`?"));
         Err(self.fault(format!("there is no setting `{key}`; {cure}")))
     }
 

@@ -24,7 +24,7 @@ use crate::{AgentError, Distribution, Workspace};
 type Keys<'a> = &'a dyn Fn(&str) -> Option<String>;
 type Act = dyn Fn(&Workspace<'_>, &Value) -> Result<String, CallError> + Send + Sync;
 
-/// `docs/tools.md` describes these.
+/// `docs/agents.md` describes these.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ToolSettings {

@@ -1,4 +1,4 @@
-//! The entries under `rewards:`, which `docs/yaml.md` describes.
+//! The entries under `rewards:`, which `docs/authoring.md` describes.
 
 use std::collections::BTreeMap;
 use std::path::Path;
