@@ -28,6 +28,8 @@ pub struct Prompt {
 impl Chat {
     /// Every file that [`Chat::load`] may read. Only `tokenizer.json` and a template must exist.
     pub const FILES: &[&str] = folder::FILES;
+    /// In bytes: about two million tokens. A tokenizer needs over a hundred times the room of its text.
+    pub const LONGEST_TEXT: usize = 8 << 20;
 
     pub fn load(model_dir: &Path) -> Result<Self, ChatError> {
         let folder = Folder::open(model_dir)?;

@@ -10,7 +10,7 @@ use clotho_core::TokenId;
 use serde_json::Value;
 use tokenizers::{DecoderWrapper, Encoding, Model, OffsetType, PostProcessor, PreTokenizer, Tokenizer};
 
-use crate::ChatError;
+use crate::{Chat, ChatError};
 
 /// A noncharacter: Unicode sets these aside for a program's own use.
 pub const BREAK: char = '\u{fdd0}';
@@ -56,6 +56,9 @@ impl Codec {
 
     /// Adds no start token, and neither truncates nor pads. If `quoted`, takes the breaks out.
     pub fn encode(&self, text: &str, quoted: bool) -> Result<Vec<TokenId>, ChatError> {
+        if text.len() > Chat::LONGEST_TEXT {
+            return Err(ChatError::TooLong);
+        }
         let tokenizer = &self.tokenizer;
         let mut pieces =
             tokenizer.get_added_vocabulary().extract_and_normalize(tokenizer.get_normalizer(), text);

@@ -1,5 +1,7 @@
 use std::path::PathBuf;
 
+use crate::Chat;
+
 #[derive(Debug, thiserror::Error)]
 pub enum ChatError {
     #[error(
@@ -23,6 +25,13 @@ pub enum ChatError {
     Refused(String),
     #[error("the model's chat template failed on these messages: {0}")]
     Render(String),
+    #[error(
+        "the model's chat template does too much work on these messages; send fewer, or put a corrected \
+         chat_template.jinja beside the model"
+    )]
+    Runaway,
+    #[error("the prompt is over {} MiB, which is past any model's context length; shorten it", Chat::LONGEST_TEXT >> 20)]
+    TooLong,
     #[error("the prompt is empty; give at least one message in a role that the model's template knows")]
     Empty,
     #[error("the model's tokenizer failed: {0}")]

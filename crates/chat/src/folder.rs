@@ -102,7 +102,11 @@ fn read_object(path: &Path) -> Result<Map<String, Value>, ChatError> {
 
 fn read(path: &Path) -> Result<Option<String>, ChatError> {
     match fs::read(path) {
-        Ok(bytes) => String::from_utf8(bytes).map(Some).map_err(|error| damaged(path, error)),
+        Ok(bytes) => {
+            let text = str::from_utf8(&bytes).map_err(|error| damaged(path, error))?;
+            // An editor's mark would begin every prompt.
+            Ok(Some(text.trim_start_matches('\u{feff}').to_owned()))
+        }
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         Err(error) => Err(ChatError::Unreadable { path: path.to_owned(), error }),
     }

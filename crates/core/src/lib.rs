@@ -3,6 +3,7 @@
 
 mod arrival;
 mod backend;
+mod crowding;
 mod fault;
 mod id;
 mod interrupt;
@@ -20,6 +21,7 @@ pub use backend::{
     Adam, Backend, BackendError, Critic, Datum, Linear, Loss, LossForm, LossOutput, Sample, SampleRequest,
     SampledToken, Scored, StopReason, TokenId, Weights,
 };
+pub use crowding::{MOST_VALUES, is_crowded};
 pub use fault::Fault;
 pub use id::{TrajectoryId, TurnId};
 pub use interrupt::Interrupt;

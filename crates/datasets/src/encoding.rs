@@ -2,15 +2,15 @@
 //! are found first and decoded one by one: a stray byte then costs a row, not the file.
 
 use std::borrow::Cow;
-use std::io::Read;
 
 use encoding_rs::{UTF_16BE, UTF_16LE, WINDOWS_1252};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
+use crate::packing::Input;
 use crate::{Flaw, Problem};
 
 /// Converts `input`, which starts with `head`, if it is UTF-16.
-pub(crate) fn narrow(head: &[u8], input: Box<dyn Read + Send>) -> Result<Box<dyn Read + Send>, Problem> {
+pub(crate) fn narrow(head: &[u8], input: Input) -> Result<Input, Problem> {
     let encoding = match head {
         [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => return Err(Problem::Unsupported("UTF-32 text")),
         [0xff, 0xfe, ..] | [1..=0xff, 0, 1..=0xff, 0, ..] => UTF_16LE,

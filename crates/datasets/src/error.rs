@@ -2,6 +2,7 @@ use std::io;
 
 use crate::Flaw;
 use crate::cursor::MAX_ROW_BYTES;
+use crate::packing::MAX_INFLATION;
 
 /// The file cannot be read any further.
 #[derive(Debug, thiserror::Error)]
@@ -21,8 +22,17 @@ pub enum Problem {
     Io(io::Error),
     #[error("this is {0}; give JSONL, JSON, CSV or TSV in UTF-8, or Parquet, plain or gzipped")]
     Unsupported(&'static str),
+    #[error("this is {0}; save it as plain text in UTF-8")]
+    NotText(&'static str),
+    /// A flaw that is no one row's.
     #[error("{0}")]
-    Header(Flaw),
+    Whole(Flaw),
+    #[error("it is over {max} MiB; check the path, or move its data to a file of rows", max = MAX_ROW_BYTES >> 20)]
+    TooLarge,
+    #[error(
+        "it unpacks to over {MAX_INFLATION} times its size; if that is right, unpack it with gunzip first"
+    )]
+    Inflated,
     #[error("the row at line {0} is over {max} MiB; shorten it, or close its quote or bracket", max = MAX_ROW_BYTES >> 20)]
     TooLong(u64),
     /// So broken that there is no telling where the next row starts.
@@ -45,7 +55,7 @@ impl From<io::Error> for Problem {
         match error.kind() {
             io::ErrorKind::NotFound => Self::NotFound,
             io::ErrorKind::IsADirectory => Self::Folder,
-            _ => Self::Io(error),
+            _ => error.downcast().unwrap_or_else(Self::Io),
         }
     }
 }

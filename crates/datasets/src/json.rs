@@ -10,7 +10,7 @@ use serde_json::{Deserializer, Value};
 
 use crate::cursor::{BYTE_ORDER_MARK, Cursor, is_fence};
 use crate::encoding::decode;
-use crate::row::{Cell, Record};
+use crate::row::{Cell, Record, check_crowding};
 use crate::{Flaw, Problem};
 
 pub(crate) struct Json {
@@ -141,6 +141,8 @@ fn invalid(error: &serde_json::Error) -> Flaw {
             "the row is cut short, or has a raw line break or tab in a string",
             r"complete it, and write those as \n and \t",
         )
+    } else if reason.starts_with("recursion limit") {
+        Flaw::new("the row is nested 128 levels deep or more", "flatten it")
     } else {
         Flaw::new(
             format!("the row is not valid JSON ({reason})"),
@@ -151,6 +153,7 @@ fn invalid(error: &serde_json::Error) -> Flaw {
 
 /// At least one. The rows of a table share their lines, so they are numbered instead.
 fn records(object: &str, line: u64) -> Result<Vec<Record>, Flaw> {
+    check_crowding(object.as_bytes())?;
     let fields = fields(object)?;
     match transposed(&fields) {
         None => Ok(vec![Record { line, cells: cells(fields) }]),

@@ -3,7 +3,7 @@
 //! [`Rows`] is the one reader: JSONL, JSON arrays, CSV, TSV and Parquet, plain or gzipped, as a
 //! stream of JSON objects with the [`Column`]s that the caller names. A file gives the same rows
 //! however it was saved. A row that cannot be read is a [`BadRow`], and reading goes on; none is
-//! dropped without a word.
+//! dropped without a word. [`read_text`] decodes settings and prose in the same way.
 //!
 //! [`Transcripts`] reads those rows, or Hermes's database, as conversations. [`examples`] says what
 //! a rated trajectory teaches, and [`export`] writes that down. [`compress`] shortens rows of ShareGPT.
@@ -18,6 +18,7 @@ pub mod examples;
 pub mod export;
 mod hermes;
 mod json;
+mod packing;
 mod parquet;
 mod prose;
 mod quoting;

@@ -1,17 +1,21 @@
 //! Parquet, a page at a time.
 
 use std::fs::File;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::Once;
 
+use clotho_core::MOST_VALUES;
 use parquet::errors::ParquetError;
+use parquet::file::metadata::RowGroupMetaData;
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::record::Field;
 use parquet::record::reader::RowIter;
 use serde_json::Value;
 
 use crate::column::check_header;
+use crate::cursor::MAX_ROW_BYTES;
 use crate::row::{Cell, Record};
-use crate::{Column, Problem};
+use crate::{Column, Flaw, Problem};
 
 /// Each row that is decoded ahead keeps its pages in memory, and a conversation can be long.
 const BATCH_ROWS: usize = 32;
@@ -26,7 +30,8 @@ impl Parquet {
         let reader = guarded(|| SerializedFileReader::new(file))?;
         let fields = reader.metadata().file_metadata().schema().get_fields();
         let names: Vec<_> = fields.iter().map(|field| field.name()).collect();
-        check_header(columns, &names).map_err(Problem::Header)?;
+        check_header(columns, &names).map_err(Problem::Whole)?;
+        reader.metadata().row_groups().iter().try_for_each(check_size).map_err(Problem::Whole)?;
         Ok(Self { rows: RowIter::from_file_into(Box::new(reader)).with_batch_size(BATCH_ROWS), count: 0 })
     }
 
@@ -40,6 +45,20 @@ impl Parquet {
             }))
         })
     }
+}
+
+/// Goes by what the file says of itself, since a page is unpacked whole before its rows can be seen.
+fn check_size(group: &RowGroupMetaData) -> Result<(), Flaw> {
+    let rows = group.num_rows().max(1);
+    let is_over = group.columns().iter().any(|column| {
+        column.uncompressed_size() / rows > MAX_ROW_BYTES as i64
+            || column.num_values() / rows > MOST_VALUES as i64
+    });
+    if is_over {
+        let cause = format!("it has rows of over {} MiB or {MOST_VALUES} values", MAX_ROW_BYTES >> 20);
+        return Err(Flaw::new(cause, "shorten them, or leave that column out"));
+    }
+    Ok(())
 }
 
 fn cell((name, field): (String, Field)) -> Cell {
@@ -56,9 +75,22 @@ fn cell((name, field): (String, Field)) -> Cell {
     Cell { name, value, spelling }
 }
 
-/// The library panics on some damaged files and unusual schemas.
+/// The library panics on some damaged files and unusual schemas. That is an error like any other, so it is not printed.
 fn guarded<T>(read: impl FnOnce() -> Result<T, ParquetError>) -> Result<T, Problem> {
-    match catch_unwind(AssertUnwindSafe(read)) {
+    thread_local!(static IS_GUARDED: std::cell::Cell<bool> = const { std::cell::Cell::new(false) });
+    static HUSH: Once = Once::new();
+    HUSH.call_once(|| {
+        let usual = panic::take_hook();
+        panic::set_hook(Box::new(move |panic| {
+            if !IS_GUARDED.get() {
+                usual(panic);
+            }
+        }));
+    });
+    IS_GUARDED.set(true);
+    let outcome = panic::catch_unwind(AssertUnwindSafe(read));
+    IS_GUARDED.set(false);
+    match outcome {
         Ok(result) => result.map_err(|error| Problem::Parquet(error.to_string())),
         Err(_) => Err(Problem::Parquet("it is damaged, or has a column of an unusual type".into())),
     }

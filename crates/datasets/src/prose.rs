@@ -1,11 +1,27 @@
-use std::path::Path;
-use std::{fs, io};
+//! Files that are read whole: settings, environments, rubrics.
 
-/// A small text file that a person wrote, in whichever encoding their editor chose.
-pub fn read_text(path: &Path) -> io::Result<String> {
-    let bytes = fs::read(path)?;
-    let fallback =
-        if str::from_utf8(&bytes).is_ok() { encoding_rs::UTF_8 } else { encoding_rs::WINDOWS_1252 };
-    // A byte-order mark outranks the fallback.
-    Ok(fallback.decode(&bytes).0.into_owned())
+use std::fs::File;
+use std::path::Path;
+
+use crate::cursor::Cursor;
+use crate::encoding::{decode, narrow};
+use crate::packing::unpack;
+use crate::{Problem, ReadError};
+
+/// The text of a file however it was saved, with `\n` to end its lines.
+pub fn read_text(path: &Path) -> Result<String, ReadError> {
+    let read = || {
+        let (head, input) = unpack(Box::new(File::open(path)?))?;
+        let mut cursor = Cursor::new(narrow(&head, input)?)?;
+        let text = decode(cursor.ahead(|_| false)?).map_err(Problem::Whole)?;
+        Ok(text.trim_start_matches('\u{feff}').to_owned())
+    };
+    read().map_err(|problem| ReadError {
+        file: path.display().to_string(),
+        problem: match problem {
+            Problem::Unsupported(kind) => Problem::NotText(kind),
+            Problem::TooLong(_) => Problem::TooLarge,
+            other => other,
+        },
+    })
 }

@@ -5,10 +5,9 @@ use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Arc;
 
-use flate2::read::MultiGzDecoder;
-
 use crate::cursor::Cursor;
 use crate::json::{self, Json};
+use crate::packing::{Input, peek, unpack};
 use crate::parquet::Parquet;
 use crate::row::Record;
 use crate::table::Table;
@@ -92,15 +91,10 @@ impl Parser {
         Self::of_stream(name, input, columns)
     }
 
-    fn of_stream(name: &str, input: Box<dyn Read + Send>, columns: &[Column]) -> Result<Self, Problem> {
-        let (mut head, mut input) = peek(input)?;
-        if head.starts_with(b"\x1f\x8b") {
-            (head, input) = peek(Box::new(MultiGzDecoder::new(input)))?;
-        }
+    fn of_stream(name: &str, input: Input, columns: &[Column]) -> Result<Self, Problem> {
+        let (head, input) = unpack(input)?;
         if head.starts_with(PARQUET_MAGIC) {
             return Self::of_parquet(spool(input)?, columns);
-        } else if let Some(kind) = foreign_kind(&head) {
-            return Err(Problem::Unsupported(kind));
         }
         let cursor = Cursor::new(encoding::narrow(&head, input)?)?;
         if json::recognises(cursor.window(), JSON_EXTENSIONS.contains(&extension(name).as_str())) {
@@ -126,13 +120,6 @@ fn extension(name: &str) -> String {
     name.trim_end_matches(".gz").rsplit_once('.').map_or("", |(_, extension)| extension).to_owned()
 }
 
-/// The first bytes of `input`, and all of it again. Works on pipes, which cannot seek.
-fn peek(mut input: Box<dyn Read + Send>) -> io::Result<(Vec<u8>, Box<dyn Read + Send>)> {
-    let mut head = Vec::new();
-    input.by_ref().take(64).read_to_end(&mut head)?;
-    Ok((head.clone(), Box::new(io::Cursor::new(head).chain(input))))
-}
-
 /// Parquet is read from its end, so a stream must first become a file.
 fn spool(input: impl Read) -> Result<File, Problem> {
     let mut file = tempfile::tempfile().map_err(Problem::Io)?;
@@ -140,19 +127,4 @@ fn spool(input: impl Read) -> Result<File, Problem> {
         return Err(Problem::Unsupported("over 4 GiB of Parquet, which must be unpacked first"));
     }
     Ok(file)
-}
-
-fn foreign_kind(head: &[u8]) -> Option<&'static str> {
-    const KINDS: [(&[u8], &str); 9] = [
-        (b"ARROW1\0", "an Arrow file"),
-        (b"PK\x03\x04", "an Excel workbook or a zip archive"),
-        (b"\xd0\xcf\x11\xe0", "an Excel workbook"),
-        (b"\x28\xb5\x2f\xfd", "compressed with zstd"),
-        (b"\xfd7zXZ", "compressed with xz"),
-        (b"BZh9", "compressed with bzip2"),
-        (b"\x1f\x8b", "gzipped twice"),
-        (b"{\\rtf", "rich text"),
-        (b"version https://git-lfs", "a Git LFS pointer, which `git lfs pull` replaces with the data"),
-    ];
-    KINDS.iter().find(|(magic, _)| head.starts_with(magic)).map(|&(_, kind)| kind)
 }

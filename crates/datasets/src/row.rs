@@ -1,6 +1,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use clotho_core::{MOST_VALUES, is_crowded};
 use serde_json::{Map, Value};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -46,6 +47,15 @@ impl Flaw {
     pub fn new(cause: impl Into<String>, cure: impl Into<String>) -> Self {
         Self { cause: cause.into(), cure: cure.into() }
     }
+}
+
+/// Whether the text of a row can be parsed in bounded memory.
+pub(crate) fn check_crowding(text: &[u8]) -> Result<(), Flaw> {
+    if is_crowded(text) {
+        let cause = format!("the row has over {MOST_VALUES} commas and brackets");
+        return Err(Flaw::new(cause, "shorten it, or write a table as one row to a line"));
+    }
+    Ok(())
 }
 
 /// A cell of a table can hold a list or an object only as JSON text. Other values are left alone.

@@ -8,12 +8,14 @@ use serde_json::Value;
 use crate::column::check_header;
 use crate::cursor::{Cursor, count_lines, is_fence};
 use crate::quoting::{RawCell, split};
-use crate::row::{Cell, Record};
+use crate::row::{Cell, Record, check_crowding};
 use crate::{Column, Flaw, Problem};
 
 const DELIMITERS: &[u8] = b",;\t|";
 /// How far down titles and notes may push the header.
 const HEADER_LINES: usize = 50;
+/// How many rows have a say in whether the line above them is their header.
+const WITNESSES: usize = 8;
 
 pub(crate) struct Table {
     cursor: Cursor,
@@ -41,7 +43,7 @@ impl Table {
         }
         let delimiters = if declared.is_some() { declared.as_slice() } else { DELIMITERS };
         let header = Header::find(cursor.window(), delimiters, columns);
-        check_header(columns, &header.names()).map_err(Problem::Header)?;
+        check_header(columns, &header.names()).map_err(Problem::Whole)?;
         for _ in 0..=header.offset {
             cursor.skip_line()?;
         }
@@ -70,19 +72,20 @@ impl Table {
             if length == self.cursor.window().len() && self.cursor.widen()? {
                 continue;
             }
+            let room = check_crowding(&self.cursor.window()[..length]);
             match &cells {
                 Ok(_) => self.cursor.advance(length),
                 Err(flaw) => self.cursor.abandon_line(count_lines(&self.cursor.window()[..length]), flaw)?,
             }
-            return Ok(
-                cells.and_then(|cells| cells.iter().map(|cell| cell.text(self.header.is_padded)).collect())
-            );
+            return Ok(room
+                .and(cells)
+                .and_then(|cells| cells.iter().map(|cell| cell.text(self.header.is_padded)).collect()));
         }
     }
 }
 
 impl Header {
-    /// The first line that names the most wanted columns.
+    /// The first line that names the most wanted columns or, with none named, that the rows below it fit.
     fn find(head: &[u8], delimiters: &[u8], columns: &[Column]) -> Self {
         let lines = head.split(|&byte| byte == b'\n').take(HEADER_LINES).enumerate();
         let readings = lines
@@ -91,7 +94,8 @@ impl Header {
             let names = header.names();
             let wanted = columns.iter().filter(|column| column.is_among(&names)).count();
             let named = names.iter().filter(|name| !name.is_empty()).count();
-            (Reverse(wanted), named < 2, header.offset, Reverse(named))
+            let is_table = named >= 2 && (wanted > 0 || header.fits_rows(head));
+            (Reverse(wanted), !is_table, header.offset, Reverse(named))
         });
         best.unwrap_or_default()
     }
@@ -102,6 +106,20 @@ impl Header {
             |cell: &RawCell| cell.text(true).unwrap_or_else(|_| String::from_utf8_lossy(&cell.bytes).into());
         let is_padded = line.windows(2).any(|pair| pair == [delimiter, b' ']);
         Some(Self { offset, names: cells.iter().map(name).collect(), delimiter, is_padded })
+    }
+
+    /// A title with a comma in it has several cells too, but not so many as most rows.
+    fn fits_rows(&self, head: &[u8]) -> bool {
+        let mut rest =
+            head.splitn(self.offset + 2, |&byte| byte == b'\n').nth(self.offset + 1).unwrap_or_default();
+        let (mut fitting, mut seen) = (0, 0);
+        while seen < WITNESSES && !rest.is_empty() {
+            let (cells, length) = split(rest, self.delimiter);
+            seen += usize::from(length > 0);
+            fitting += usize::from(cells.is_ok_and(|cells| (2..=self.names.len()).contains(&cells.len())));
+            rest = rest.get(length + 1..).unwrap_or_default();
+        }
+        2 * fitting > seen
     }
 
     fn names(&self) -> Vec<&str> {

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use clotho_core::{Message, Role};
+use clotho_core::{Message, Role, openai};
 use clotho_datasets::{BadRow, Column, Flaw, ReadError, Row, Rows};
 use serde_json::Value;
 
@@ -168,12 +168,9 @@ fn message(value: &Value) -> Result<Message, Flaw> {
 }
 
 fn role(name: &str) -> Result<Role, Flaw> {
-    match name.trim().to_lowercase().as_str() {
-        "system" | "developer" => Ok(Role::System),
-        "user" | "human" => Ok(Role::User),
-        "assistant" | "gpt" | "ai" | "bot" | "model" => Ok(Role::Assistant),
-        _ => Err(Flaw::new(format!("the prompt has the role `{name:.40}`"), "use system, user or assistant")),
-    }
+    openai::read_role(name).filter(|&role| role != Role::Tool).ok_or_else(|| {
+        Flaw::new(format!("the prompt has the role `{name:.40}`"), "use system, user or assistant")
+    })
 }
 
 /// Text, or OpenAI's list of parts if all of them are text.

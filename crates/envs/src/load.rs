@@ -37,11 +37,7 @@ pub struct Loaded {
 pub fn profile(source: &Source, services: &dyn Services) -> Result<Profile, EnvError> {
     match Definition::of(&source.env, services.home()) {
         Definition::Bundled(name, yaml) => described::profile(Path::new(name), yaml, source),
-        Definition::Yaml(file) => {
-            let unreadable =
-                |error| EnvError::Invalid(format!("{}: {error}; check the path", file.display()));
-            described::profile(&file, &clotho_datasets::read_text(&file).map_err(unreadable)?, source)
-        }
+        Definition::Yaml(file) => described::profile(&file, &clotho_datasets::read_text(&file)?, source),
         Definition::Python(file) => python::profile(&file, source, services),
         Definition::Atropos(file) => Err(EnvError::Invalid(format!(
             "{} is an atroposlib environment, which makes its own rollouts. Train on it with `clotho train grpo`, \

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use clotho_datasets::is_data_file;
+use clotho_datasets::{Column, is_data_file};
 use serde_json::{Map, Value};
 
 use crate::hub::Dataset;
@@ -16,6 +16,8 @@ pub(crate) type Row = (String, Map<String, Value>);
 pub(crate) struct Reader<'a> {
     /// A file is looked for here first.
     pub folder: &'a Path,
+    /// Those that are found in any case, and whose numbers are text.
+    pub columns: &'a [Column],
     pub services: &'a dyn Services,
     pub skipped: Vec<String>,
 }
@@ -48,7 +50,7 @@ impl Reader<'_> {
     fn read(&mut self, files: &[DataFile]) -> Result<Vec<Row>, EnvError> {
         let mut rows = Vec::new();
         for file in files {
-            for row in file.rows(&[])? {
+            for row in file.rows(self.columns)? {
                 match row? {
                     Ok(row) => rows.push((row.place.to_string(), row.fields)),
                     Err(bad) => self.skipped.push(bad.to_string()),

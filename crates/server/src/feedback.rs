@@ -12,8 +12,8 @@ use clotho_remote::dialect::read_json;
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::body::read_body;
 use crate::error::ApiError;
-use crate::proxy::read_body;
 
 const SHAPE: &str =
     r#"Send {"id": "…", "rating": "good" or "bad"}, with an optional "note" and "correction""#;

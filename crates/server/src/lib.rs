@@ -1,6 +1,7 @@
 //! HTTP: the proxy, the local endpoint and the page.
 
 pub mod atropos;
+mod body;
 mod door;
 pub mod error;
 mod feedback;

@@ -16,6 +16,8 @@ use axum::response::{Html, Response};
 use axum::routing::get;
 use clotho_app::App;
 
+use crate::body::limited;
+
 macro_rules! embed {
     ($($name:literal),* $(,)?) => { &[$(($name, include_str!(concat!("../web/", $name)))),*] };
 }
@@ -68,7 +70,7 @@ pub fn routes(app: Arc<App>) -> Router {
     let page = ASSETS.iter().fold(page, |page, &(name, text)| {
         page.route(&format!("/ui/{name}"), get(([(CONTENT_TYPE, media_type(name))], text)))
     });
-    page.nest("/ui/api", api::routes(Arc::clone(&app)).merge(improving::routes(app)))
+    page.nest("/ui/api", limited(api::routes(Arc::clone(&app)).merge(improving::routes(app))))
         .route_layer(map_response(protect))
 }
 

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::extract::{DefaultBodyLimit, Path, Query, State};
+use axum::extract::{Path, Query, State};
 use axum::http::header::{CONTENT_TYPE, HOST};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
@@ -20,13 +20,12 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::body::limited;
 use crate::error::ApiError;
 use crate::local::refused;
 
 /// The SDK polls again at once, and gives up on a poll after 45 seconds.
 const LONG_POLL: Duration = Duration::from_secs(20);
-/// The SDK sends about 5 MB at a time, unless one datum is larger.
-const LARGEST_BODY: usize = 64 << 20;
 const CHECKPOINT: &str = "/api/v1/training_runs/{model}/checkpoints/{kind}/{name}";
 
 #[derive(Clone)]
@@ -52,7 +51,7 @@ pub(crate) fn routes(service: Option<Arc<Service>>, token: Option<&str>) -> Rout
         };
         routes.route(&format!("/api/v1/{route}"), post(answer))
     });
-    routes
+    let routes = routes
         .route("/api/v1/forward_backward", post(forward_backward))
         .route("/api/v1/retrieve_future", post(retrieve))
         .route("/api/v1/sessions/{id}/finish", post(finish))
@@ -65,9 +64,8 @@ pub(crate) fn routes(service: Option<Arc<Service>>, token: Option<&str>) -> Rout
         .route(CHECKPOINT, delete(remove))
         .route(&format!("{CHECKPOINT}/archive"), get(archive))
         .route(&format!("{CHECKPOINT}/external_weights_urls"), get(links))
-        .route(&format!("{CHECKPOINT}/files/{{file}}"), get(file))
-        .layer(DefaultBodyLimit::max(LARGEST_BODY))
-        .with_state(Tinker { service, token: token.map(String::from) })
+        .route(&format!("{CHECKPOINT}/files/{{file}}"), get(file));
+    limited(routes).with_state(Tinker { service, token: token.map(String::from) })
 }
 
 impl Tinker {

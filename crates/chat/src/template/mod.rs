@@ -7,8 +7,8 @@ mod python;
 
 use std::error::Error;
 
-use minijinja::Environment;
 use minijinja::value::Serde;
+use minijinja::{Environment, ErrorKind};
 use serde_json::{Map, Value};
 
 pub use self::conversation::Conversation;
@@ -17,6 +17,11 @@ use crate::ChatError;
 
 const DEFAULT: &str = "chat_template";
 const FOR_TOOLS: &str = "tool_use";
+
+/// A unit of fuel pays for one instruction, or for 64 bytes that are made or written.
+const BASE_FUEL: u64 = 1_000_000;
+/// Enough for a template that looks through thousands of messages for each one.
+const FUEL_PER_VALUE: u64 = 10_000;
 
 pub struct Template {
     environment: Environment<'static>,
@@ -59,13 +64,25 @@ impl Template {
         context.insert("add_generation_prompt".into(), conversation.add_generation_prompt.into());
 
         let name = if self.has_tool_variant && !conversation.tools.is_empty() { FOR_TOOLS } else { DEFAULT };
-        let rendered =
-            self.environment.get_template(name).and_then(|template| template.render(Serde(&context)));
+        let mut environment = self.environment.clone();
+        environment.set_fuel(Some(BASE_FUEL + fuel_for(inputs)));
+        let rendered = environment.get_template(name).and_then(|template| template.render(Serde(&context)));
         rendered.map_err(|error| match refusal(&error) {
             Some(Refusal(reason)) => ChatError::Refused(reason.clone()),
+            None if error.kind() == ErrorKind::OutOfFuel => ChatError::Runaway,
             None => ChatError::Render(error.to_string()),
         })
     }
+}
+
+fn fuel_for(input: &Value) -> u64 {
+    FUEL_PER_VALUE
+        + match input {
+            Value::String(text) => text.len() as u64,
+            Value::Array(items) => items.iter().map(fuel_for).sum(),
+            Value::Object(fields) => fields.values().map(fuel_for).sum(),
+            _ => 0,
+        }
 }
 
 fn refusal<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a Refusal> {

@@ -12,7 +12,7 @@ use super::search::Span;
 use super::values::{is_generated, is_random, regex, without_scheme};
 
 /// Bounds on what is read twice, which keep the search linear.
-const LONGEST_NAME: usize = 64;
+pub const LONGEST_NAME: usize = 64;
 const LONGEST_REREAD: usize = 256;
 
 /// What ends the code or the sentence around a value.

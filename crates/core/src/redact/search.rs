@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use regex::Regex;
 
+use super::assignments::LONGEST_NAME;
 use super::names::Kind;
 use super::{Redactor, assignments, json, shapes};
 
@@ -30,6 +31,8 @@ impl Search<'_> {
             return erase(text, self.spans(text));
         }
         json::rewrite(text, |name, value| {
+            // A key is looked at again for each item of its list.
+            let name = name.map(|it| &it[it.ceil_char_boundary(it.len().saturating_sub(LONGEST_NAME))..]);
             let named = name.and_then(|name| Kind::of(name)?.secret_in(name, value));
             erase(value, Vec::from_iter(named)).or_else(|| self.once(value, depth + 1))
         })

@@ -20,7 +20,6 @@ const KEYS: &[&str] = &[
     r"pypi-AgE[\w-]{30,}",                             // PyPI
     r"AGE-SECRET-KEY-1[A-Z0-9]{50,}",                  // age
     r"[0-9]{8,10}:AA[\w-]{30,}",                       // Telegram
-    r"eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*",                // JSON Web Tokens
     // Hugging Face, Groq, npm, Replicate, DigitalOcean
     r"(?:hf|gsk|npm|r8|dop_v1)_[[:alnum:]]{30,}",
     // xAI, Perplexity, Tavily, NVIDIA, Tinker
@@ -34,7 +33,14 @@ static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
     let keys = KEYS.join("|");
     let bearer = r"(?i:bearer) +([\w.~+/-]{12,}=*)";
     let webhook = r"(?:hooks\.slack\.com/services|discord\.com/api/webhooks)/([\w/-]{24,})";
-    regex(&format!("(?-u)(?:{START})({keys})|{bearer}|{webhook}|{}", private_key()))
+    regex(&format!("(?-u)(?:{START})({keys})|{bearer}|{webhook}"))
+});
+
+/// JSON Web Tokens and private keys, each after a mark that it must have. They may fail a long way from their
+/// start, and as part of [`TOKEN`] that way would be read again for every key found on it.
+static LONG_TOKENS: LazyLock<[(&str, Regex); 2]> = LazyLock::new(|| {
+    let web_token = format!(r"(?:{START})(eyJ[\w-]{{8,}}\.[\w-]{{8,}}\.[\w-]*)");
+    [("eyJ", web_token), ("-----BEGIN", private_key())].map(|(mark, it)| (mark, regex(&format!("(?-u){it}"))))
 });
 
 /// The password in `scheme://user:password@host`, and in `curl -u user:password`.
@@ -46,7 +52,9 @@ static LOGIN: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 pub fn find(text: &str) -> impl Iterator<Item = Span> {
-    let tokens = matches(&TOKEN, text).into_iter().filter(|span| !is_words(&text[span.clone()]));
+    let long = LONG_TOKENS.iter().filter(|(mark, _)| text.contains(mark)).map(|(_, regex)| regex);
+    let tokens = long.chain([&*TOKEN]).flat_map(|regex| matches(regex, text));
+    let tokens = tokens.filter(|span| !is_words(&text[span.clone()]));
     tokens.chain(matches(&LOGIN, text).into_iter().filter(|span| !is_stand_in(&text[span.clone()])))
 }
 

@@ -70,6 +70,11 @@ impl<'a> Counter<'a> {
     }
 
     fn tokens(&self, text: &str) -> Result<usize, ChatError> {
+        // A cut may add a token, to a count that is far over any budget.
+        if text.len() > Chat::LONGEST_TEXT {
+            let (first, second) = text.split_at(text.floor_char_boundary(text.len() / 2));
+            return Ok(self.tokens(first)? + self.tokens(second)? - self.start_tokens);
+        }
         let key = self.hasher.hash_one(text);
         if let Some(&count) = self.kept().get(&key) {
             return Ok(count);

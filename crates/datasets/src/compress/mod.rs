@@ -23,7 +23,7 @@ pub use self::turns::{Protected, check};
 use crate::{Column, Flaw, sharegpt};
 
 const CONVERSATIONS: &str = "conversations";
-pub const COLUMNS: [Column; 1] = [Column::optional(CONVERSATIONS, &[])];
+pub const COLUMNS: [Column; 1] = [Column::optional(CONVERSATIONS, &["conversation"])];
 const SUMMARY_MARK: &str = "[CONTEXT SUMMARY]:";
 /// With room for fewer tokens than this, a summary would say nothing.
 const SHORTEST_SUMMARY: usize = 16;
@@ -88,6 +88,7 @@ impl<'a> Compressor<'a> {
     }
 
     pub fn begin(&self, mut row: Map<String, Value>) -> Step {
+        turns::tidy(&mut row);
         let had_secret = pieces::redact(&mut row, self.redactor);
         let mut whole = Compressed { row, metrics: Metrics::default(), had_secret, flaw: None };
         let read = turns::read(&whole.row, &self.budget.protected);
@@ -244,7 +245,7 @@ impl Draft {
 impl Compressed {
     /// Other keys of the row and of its turns stay as they are.
     fn adopt(&mut self, layout: Layout, region: Option<Range<usize>>) {
-        let mut written = turns::listed(&self.row).map(|turns| turns.into_owned()).unwrap_or_default();
+        let mut written = turns::listed(&self.row).unwrap_or_default().to_vec();
         if let Some(region) = region.clone() {
             forget_call_ids(&mut self.row, &written, region.clone());
             written.splice(region, [json!({ "from": "human" })]);

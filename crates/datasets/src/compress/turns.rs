@@ -1,6 +1,5 @@
 //! A row's turns: which are protected, and where the conversation can be cut.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
 use clotho_chat::hermes::OPEN;
@@ -9,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{CONVERSATIONS, clip};
+use crate::row::unfold;
 use crate::{Flaw, sharegpt};
 
 /// The turns that never change, by Hermes's names.
@@ -60,13 +60,30 @@ impl Turn {
 
 /// Whether a row is ShareGPT that can be compressed.
 pub fn check(row: &Map<String, Value>) -> Result<(), Flaw> {
-    read(row, &Protected::default()).map(drop)
+    let mut row = row.clone();
+    tidy(&mut row);
+    read(&row, &Protected::default()).map(drop)
+}
+
+/// Spells the turns as trainers expect them. A cell of a table holds them as JSON text.
+pub(super) fn tidy(row: &mut Map<String, Value>) {
+    let Some(cell) = row.get_mut(CONVERSATIONS) else { return };
+    *cell = unfold(cell.take());
+    let field = |(key, value): (String, Value)| match (key.trim().to_lowercase().as_str(), value) {
+        ("from", Value::String(from)) => ("from".into(), from.trim().to_lowercase().into()),
+        ("value", plain @ (Value::Number(_) | Value::Bool(_))) => ("value".into(), plain.to_string().into()),
+        ("value", value) => ("value".into(), value),
+        (_, value) => (key, value),
+    };
+    for turn in cell.as_array_mut().into_iter().flatten().filter_map(Value::as_object_mut) {
+        *turn = std::mem::take(turn).into_iter().map(field).collect();
+    }
 }
 
 pub(super) fn read(row: &Map<String, Value>, protected: &Protected) -> Result<Vec<Turn>, Flaw> {
     let turn = |(at, json): (usize, &Value)| {
-        let from = json["from"].as_str().unwrap_or_default().trim().to_lowercase();
-        let (role, text) = sharegpt::role(&from).zip(json["value"].as_str()).ok_or_else(|| {
+        let from = json["from"].as_str().unwrap_or_default();
+        let (role, text) = sharegpt::role(from).zip(json["value"].as_str()).ok_or_else(|| {
             let cure = r#"write it as {"from": "human", "value": "..."}, from system, human, gpt or tool"#;
             Flaw::new(format!("turn {} has no known `from`, or no text in `value`", at + 1), cure)
         })?;
@@ -93,13 +110,8 @@ pub(super) fn read(row: &Map<String, Value>, protected: &Protected) -> Result<Ve
     Ok(turns)
 }
 
-/// A cell of a table holds the list as JSON text.
-pub(super) fn listed(row: &Map<String, Value>) -> Result<Cow<'_, [Value]>, Flaw> {
-    let turns: Option<Cow<'_, [Value]>> = match row.get(CONVERSATIONS) {
-        Some(Value::Array(turns)) => Some(turns.into()),
-        Some(Value::String(text)) => serde_json::from_str::<Vec<Value>>(text).ok().map(Cow::from),
-        _ => None,
-    };
+pub(super) fn listed(row: &Map<String, Value>) -> Result<&[Value], Flaw> {
+    let turns = row.get(CONVERSATIONS).and_then(Value::as_array).map(Vec::as_slice);
     turns.filter(|turns| !turns.is_empty()).ok_or_else(|| {
         let cure = "give ShareGPT, such as `clotho export --format sharegpt` writes";
         Flaw::new(format!("the row has no list of turns in `{CONVERSATIONS}`"), cure)

@@ -1,5 +1,7 @@
 //! Any ShareGPT to messages.
 
+use std::collections::{HashMap, VecDeque};
+
 use clotho_chat::hermes::{CLOSE, parse_calls};
 use clotho_core::{Entry, Message, Role, ToolCall, Tools, openai, split_thinking};
 use serde::Deserialize;
@@ -18,10 +20,17 @@ struct Response<'a> {
     content: &'a RawValue,
 }
 
+/// The latest reply's calls, in line for ids: under the name of their tool, and all together under `None`.
+#[derive(Default)]
+struct Waiting {
+    reply: usize,
+    lines: HashMap<Option<String>, VecDeque<usize>>,
+}
+
 /// Reads the `conversations` of a row. Unless `call_ids` has one for each call, calls take the ids
 /// of their results.
 pub fn read(turns: &[Value], call_ids: &[&str]) -> Result<(Vec<Entry>, Option<Tools>), Flaw> {
-    let (mut entries, mut tools) = (Vec::new(), None);
+    let (mut entries, mut tools, mut waiting) = (Vec::new(), None, Waiting::default());
     for (at, turn) in turns.iter().enumerate() {
         let broken = |cause: &str| {
             let cure = r#"write it as {"from": "human", "value": "..."}, from system, human, gpt or tool"#;
@@ -45,10 +54,13 @@ pub fn read(turns: &[Value], call_ids: &[&str]) -> Result<(Vec<Entry>, Option<To
             }
             Role::Assistant => read_reply(&value, message),
             Role::Tool => {
-                push_results(&value, message.tool_call_id.take(), &mut entries);
+                push_results(&value, message.tool_call_id.take(), &mut entries, &mut waiting);
                 continue;
             }
             Role::System | Role::User => message.content = unescape(&value),
+        }
+        if role == Role::Assistant {
+            waiting = Waiting::of(entries.len(), &entry.message.tool_calls);
         }
         entries.push(entry);
     }
@@ -109,15 +121,14 @@ fn calls(value: &str) -> Option<Vec<ToolCall>> {
 
 /// Adds each result in a turn, and gives its id to the first call of its name that has none. `id` is
 /// the turn's own, for a result that has none.
-fn push_results(value: &str, mut id: Option<String>, entries: &mut Vec<Entry>) {
+fn push_results(value: &str, mut id: Option<String>, entries: &mut Vec<Entry>, waiting: &mut Waiting) {
     let mut rest = value;
     loop {
         let (mut result, name, after) = next_result(rest);
         result.tool_call_id = result.tool_call_id.or(id.take());
-        let reply = entries.iter_mut().map(|entry| &mut entry.message).rfind(|it| it.role == Role::Assistant);
-        let mut calls = reply.into_iter().flat_map(|reply| &mut reply.tool_calls);
-        let call = calls.find(|call| call.id.is_empty() && name.as_ref().is_none_or(|it| *it == call.name));
-        if let (Some(call), Some(id)) = (call, &result.tool_call_id) {
+        if let Some(id) = &result.tool_call_id
+            && let Some(call) = waiting.take(name, entries)
+        {
             call.id.clone_from(id);
         }
         entries.push(result.into());
@@ -125,6 +136,25 @@ fn push_results(value: &str, mut id: Option<String>, entries: &mut Vec<Entry>) {
         if rest.is_empty() {
             return;
         }
+    }
+}
+
+impl Waiting {
+    fn of(reply: usize, calls: &[ToolCall]) -> Self {
+        let mut lines = HashMap::<_, VecDeque<_>>::new();
+        for (at, call) in calls.iter().enumerate() {
+            for name in [None, Some(call.name.clone())] {
+                lines.entry(name).or_default().push_back(at);
+            }
+        }
+        Self { reply, lines }
+    }
+
+    fn take<'a>(&mut self, name: Option<String>, entries: &'a mut [Entry]) -> Option<&'a mut ToolCall> {
+        let (line, calls) =
+            (self.lines.get_mut(&name)?, &mut entries.get_mut(self.reply)?.message.tool_calls);
+        let at = std::iter::from_fn(|| line.pop_front()).find(|&at| calls[at].id.is_empty())?;
+        Some(&mut calls[at])
     }
 }
 

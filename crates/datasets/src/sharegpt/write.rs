@@ -1,5 +1,7 @@
 //! Messages to Hermes's dialect.
 
+use std::collections::VecDeque;
+
 use clotho_chat::hermes::{CLOSE, OPEN, write_json};
 use clotho_core::{Message, Role, ToolCall, Tools, split_thinking};
 use serde::de::IgnoredAny;
@@ -25,7 +27,7 @@ pub fn write(messages: &[Message], tools: Option<&Tools>) -> Vec<Value> {
     let tools = signatures(tools);
     let mut turns =
         vec![turn("system", format!("{PREAMBLE}\n<tools>\n{tools}\n</tools>\n{HOW_TO_CALL}{system}"))];
-    let mut waiting = Vec::new();
+    let mut waiting = VecDeque::new();
     for run in messages.chunk_by(|a, b| a.role == Role::Tool && b.role == Role::Tool) {
         let message = &run[0];
         turns.push(match message.role {
@@ -75,9 +77,10 @@ fn reply(message: &Message) -> String {
 }
 
 /// A result with no id answers the first call that is still waiting.
-fn result(message: &Message, waiting: &mut Vec<&ToolCall>) -> String {
+fn result(message: &Message, waiting: &mut VecDeque<&ToolCall>) -> String {
     let id = message.tool_call_id.as_deref();
-    let call = waiting.iter().position(|call| id.is_none_or(|id| id == call.id)).map(|at| waiting.remove(at));
+    let call =
+        waiting.iter().position(|call| id.is_none_or(|id| id == call.id)).and_then(|at| waiting.remove(at));
     let (id, name) = (json!(id.unwrap_or_default()), json!(call.map_or("unknown", |call| &call.name)));
     let content = respaced(&message.content).unwrap_or_else(|| json!(message.content).to_string());
     let json = format!(r#"{{"tool_call_id": {id}, "name": {name}, "content": {content}}}"#);

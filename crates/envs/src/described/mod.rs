@@ -13,6 +13,7 @@ use std::path::Path;
 
 use clotho_agent::Agent;
 use clotho_core::{Message, Role, Tools};
+use clotho_datasets::Column;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -36,6 +37,12 @@ pub(crate) const BUNDLED: [(&str, &str); 4] = [
 
 const KEYS: &str = "name description items eval_items dataset_name dataset_split prompt prompt_field system_prompt \
     files rewards max_reward success_at judge train";
+
+/// Its templates say what the columns mean, so none is needed. An answer of `1.50` must not become `1.5`.
+static COLUMNS: [Column; 2] = [Column::optional("prompt", &[]), Column::optional("answer", &[])];
+/// Where the prompt is looked for, in this order, if nothing says.
+const PROMPT_FIELDS: [&str; 7] =
+    ["prompt", "question", "instruction", "messages", "problem", "query", "input"];
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -115,7 +122,7 @@ pub(crate) fn load(
     let mut spec: Spec = profile.read()?;
     let (agent, scoring) = equip(&mut spec, &profile, source, services)?;
 
-    let mut reader = Reader { folder: folder(&profile), services, skipped: Vec::new() };
+    let mut reader = Reader { folder: folder(&profile), columns: &COLUMNS, services, skipped: Vec::new() };
     let (items, held_out) = spec.rows(&mut reader, &profile.file, source, purpose)?;
     let mut skipped = reader.skipped;
     let mut convert = |rows: Vec<Row>| {
@@ -185,9 +192,7 @@ impl Spec {
 
     fn item(&self, origin: &str, mut fields: Fields, entries: &[Entry]) -> Result<Item, String> {
         let column = self.prompt_field.as_deref();
-        let mut names = column.into_iter().chain(
-            ["prompt", "question", "instruction", "messages"].into_iter().filter(|_| column.is_none()),
-        );
+        let mut names = column.into_iter().chain(PROMPT_FIELDS.into_iter().filter(|_| column.is_none()));
         let asked = match &self.prompt {
             Some(template) => template.fill(&fields)?.into(),
             None => names.find_map(|name| field(&fields, name)).cloned().ok_or_else(|| {

@@ -37,7 +37,8 @@ struct Itemless {
 /// `env`, the changes alone describe it. Only YAML is streamed: the other kinds hold their items themselves.
 pub fn stream_items(source: &Source, file: &Path, services: &dyn Services) -> Result<Streamed, EnvError> {
     let rule = source.reward.as_ref().and_then(RewardName::rule);
-    let columns = if source.env.is_empty() { &COLUMNS[..1 + usize::from(rule.is_some())] } else { &[] };
+    let columns =
+        if source.env.is_empty() { &COLUMNS[..1 + usize::from(rule.is_some())] } else { &super::COLUMNS[..] };
     let mut profile = match Definition::of(&source.env, services.home()) {
         _ if source.env.is_empty() => super::profile(Path::new(FLAGS), "{}", source)?,
         Definition::Bundled(..) | Definition::Yaml(_) | Definition::Atropos(_) => {
@@ -86,7 +87,7 @@ fn held(source: &Source, file: &Path, services: &dyn Services) -> Result<Streame
     let Loaded { env, skipped, .. } = crate::load(&whole, Purpose::Evaluate, services)?;
     let items = skipped.into_iter().map(Err).chain(env.held_out().to_vec().into_iter().map(Ok));
     let code = match Definition::of(&source.env, services.home()) {
-        Definition::Python(file) => std::fs::read_to_string(file).ok(),
+        Definition::Python(file) => clotho_datasets::read_text(&file).ok(),
         _ => None,
     };
     let rewards = Some(json!({ "env": env.name(), "reward": source.reward, "code": code }));

@@ -98,7 +98,7 @@ fn open(
     let worker = Worker::start(python, &package, services.interrupt()).map_err(|error| {
         profile.fault(format!("cannot run {}: {error}; name an interpreter with --python", python.display()))
     })?;
-    let mut reader = Reader { folder: Path::new("."), services, skipped: Vec::new() };
+    let mut reader = Reader { folder: Path::new("."), columns: &[], services, skipped: Vec::new() };
     let arguments = json!({ "file": profile.file, "changes": source.changes });
     let opened: Opened = prepare(&worker, ("open", arguments), &mut reader, &profile, None)?;
     profile.check_keys(opened.undeclared.iter().filter(|key| source.changes.contains_key(*key)), "", true)?;
@@ -161,8 +161,12 @@ pub(crate) fn load(
         held_out: Vec::new(),
         numbers: HashMap::new(),
     };
-    let mut reader =
-        Reader { folder: file.parent().unwrap_or(Path::new(".")), services, skipped: Vec::new() };
+    let mut reader = Reader {
+        folder: file.parent().unwrap_or(Path::new(".")),
+        columns: &[],
+        services,
+        skipped: Vec::new(),
+    };
     let [data, eval_data] =
         [&source.data, &source.eval_data].map(|path| path.as_ref().map(|it| reader.file(it)).transpose());
     let arguments = json!({ "trains": purpose.trains(), "data": data?, "eval_data": eval_data? });

@@ -20,6 +20,9 @@ use serde_json::{Value, json};
 pub use json::{model_named, read as read_json};
 pub use stream::{Assembler, Stage};
 
+/// In bytes: a million tokens, streamed one at a time.
+pub const LARGEST_REPLY: usize = 256 << 20;
+
 /// Enough of an error page to tell what it is.
 const LONGEST_CAUSE: usize = 1000;
 

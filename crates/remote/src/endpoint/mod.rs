@@ -5,6 +5,7 @@ mod tests;
 mod throttle;
 mod tokens;
 
+use std::io::Read;
 use std::num::NonZero;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
@@ -22,7 +23,7 @@ use serde_json::{Map, Value, json};
 pub use self::throttle::Pace;
 use self::throttle::Throttle;
 use crate::Retry;
-use crate::dialect::{Choice, Dialect};
+use crate::dialect::{Choice, Dialect, LARGEST_REPLY};
 use crate::retry::{Failure, Interrupted, LONGEST_WAIT, POLL, root_cause};
 
 /// How servers say that a conversation no longer fits.
@@ -105,7 +106,7 @@ impl Endpoint {
             .user_agent(concat!("clotho/", env!("CARGO_PKG_VERSION")))
             .redirect(redirect::Policy::none())
             .connect_timeout(CONNECT_TIMEOUT)
-            .timeout(settings.timeout.unwrap_or(REPLY_TIMEOUT))
+            .timeout(None)
             .build()
             .map_err(|error| format!("cannot set up HTTPS: {}", root_cause(&error)))?;
         let patience = Patience { retry: settings.retry, longest_wait: LONGEST_WAIT };
@@ -264,15 +265,22 @@ impl Shared {
         })
     }
 
-    fn post(&self, url: &Url, body: &Value) -> reqwest::Result<(StatusCode, HeaderMap, Vec<u8>)> {
+    fn post(&self, url: &Url, body: &Value) -> Result<(StatusCode, HeaderMap, Vec<u8>), String> {
         let mut request = self.client.post(url.clone()).header("x-clotho-tag", self.settings.tag);
         if let Some(key) = &self.settings.key {
             request = request.bearer_auth(key);
         }
         let request = request.header(CONTENT_TYPE, "application/json").body(body.to_string());
-        let response = request.send()?;
+        // On the request, it covers the whole reply. On the client, it would start again with each read.
+        let request = request.timeout(self.settings.timeout.unwrap_or(REPLY_TIMEOUT));
+        let response = request.send().map_err(|error| root_cause(&error.without_url()))?;
         self.has_answered.store(true, Ordering::Relaxed);
-        Ok((response.status(), response.headers().clone(), response.bytes()?.into()))
+        let (status, headers, mut body) = (response.status(), response.headers().clone(), Vec::new());
+        response.take(LARGEST_REPLY as u64 + 1).read_to_end(&mut body).map_err(|error| root_cause(&error))?;
+        if body.len() > LARGEST_REPLY {
+            return Err(format!("its reply is over {} MiB", LARGEST_REPLY >> 20));
+        }
+        Ok((status, headers, body))
     }
 
     fn refusal(&self, route: &Route, status: StatusCode, headers: &HeaderMap, cause: &str) -> Failure<Error> {
@@ -298,8 +306,8 @@ impl Shared {
         Failure::of_response(error, status, headers)
     }
 
-    fn unreachable(&self, error: reqwest::Error) -> Error {
-        let (origin, cause) = (self.origin(), root_cause(&error.without_url()));
+    fn unreachable(&self, cause: String) -> Error {
+        let origin = self.origin();
         let message =
             format!("cannot reach {origin}: {cause}; check --base-url, and that the server is running");
         Error::Endpoint(message)

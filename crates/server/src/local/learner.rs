@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use axum::extract::{DefaultBodyLimit, State};
+use axum::extract::State;
 use axum::http::StatusCode;
 use axum::routing::{MethodRouter, get, post};
 use axum::{Json, Router};
@@ -16,14 +16,13 @@ use super::generate::{Fields, Generator, Reply, generate, object, read, scoring}
 use super::refused;
 use super::request::Route;
 use super::response::Writer;
+use crate::body::limited;
 use crate::error::ApiError;
-
-const MOST_BYTES: usize = 64 << 20;
 
 pub(crate) fn routes(learner: Arc<Learner>) -> Router {
     let healthy = Json(json!({ "status": "ok", "trainer_initialized": true }));
     let model = json!({ "id": learner.model, "object": "model", "created": 0, "owned_by": "clotho" });
-    Router::new()
+    let routes = Router::new()
         .route("/health", get(healthy.clone()))
         .route("/health_generate", get(healthy))
         .route(
@@ -37,9 +36,8 @@ pub(crate) fn routes(learner: Arc<Learner>) -> Router {
         .route("/logprobs", call(logprobs))
         .fallback(async || {
             ApiError::new(StatusCode::NOT_FOUND, "there is no such route; docs/atropos.md lists them")
-        })
-        .layer(DefaultBodyLimit::max(MOST_BYTES))
-        .with_state(learner)
+        });
+    limited(routes).with_state(learner)
 }
 
 fn call<F: Future<Output = Reply> + Send + 'static>(

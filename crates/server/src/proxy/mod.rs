@@ -14,17 +14,14 @@ use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use clotho_app::{App, Recorder};
 use clotho_remote::dialect::{self, Dialect};
-use futures_util::StreamExt;
 use serde_json::{Value, json};
 
+use crate::body::read_body;
 use crate::error::ApiError;
 use crate::health::Unrecorded;
 use crate::local::{Author, Local};
-use crate::upstream::{Upstream, root_cause};
+use crate::upstream::Upstream;
 use recording::Recording;
-
-/// The largest body that is read into memory. Anthropic's own limit is half of this.
-const LARGEST_BODY: usize = 64 << 20;
 
 /// Parsing more than this would keep other requests waiting.
 const LARGE_BODY: usize = 1 << 20;
@@ -164,23 +161,4 @@ fn is_probe(method: &Method, path: &str, status: StatusCode) -> bool {
     matches!(status, StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED)
         || describes.iter().any(|ending| path.ends_with(ending))
         || method.is_safe() && (path.contains("/models/") || !status.is_success())
-}
-
-pub(crate) async fn read_body(body: Body) -> Result<Bytes, ApiError> {
-    let (mut chunks, mut kept, mut size) = (body.into_data_stream(), Vec::new(), 0);
-    // It reads on past the limit, as a client that is cut off while sending never sees the reason.
-    while size <= 16 * LARGEST_BODY
-        && let Some(chunk) = chunks.next().await
-    {
-        let chunk = chunk
-            .map_err(|error| ApiError::bad_request(format!("the body broke off: {}", root_cause(&error))))?;
-        size += chunk.len();
-        kept.extend((size <= LARGEST_BODY).then_some(chunk));
-    }
-    if size > LARGEST_BODY {
-        let message =
-            format!("the body is over {} MB. Send fewer or smaller attachments", LARGEST_BODY >> 20);
-        return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, message));
-    }
-    Ok(if kept.len() == 1 { kept.swap_remove(0) } else { kept.concat().into() })
 }

@@ -2,6 +2,7 @@
 //! received whole survives `kill -9`.
 
 use std::convert::Infallible;
+use std::error::Error;
 use std::time::Duration;
 
 use axum::body::{Body, BodyDataStream};
@@ -10,8 +11,9 @@ use axum::http::{HeaderName, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use bytes::{Bytes, BytesMut};
 use clotho_core::Finish;
-use clotho_remote::dialect::{Choice, Stage};
+use clotho_remote::dialect::{Choice, LARGEST_REPLY, Stage};
 use futures_util::{StreamExt, stream};
+use http_body_util::{LengthLimitError, Limited};
 
 use super::recording::Recording;
 use crate::error::ApiError;
@@ -23,6 +25,7 @@ const TURN: HeaderName = HeaderName::from_static("x-clotho-turn");
 const PATIENCE: Duration = Duration::from_secs(2);
 
 pub async fn recorded(reply: Response, recording: Recording) -> Response {
+    let reply = reply.map(|body| Body::new(Limited::new(body, LARGEST_REPLY)));
     let turn = HeaderValue::try_from(recording.turn.to_string());
     let (mut reply, committed) = if is_stream(&reply, &recording) {
         (streamed(reply, recording), Ok(()))
@@ -147,5 +150,8 @@ impl Relay {
 }
 
 fn broke_off(error: &axum::Error) -> String {
+    if std::iter::successors(error.source(), |&it| it.source()).any(|it| it.is::<LengthLimitError>()) {
+        return format!("the upstream's reply is over {} MiB; ask for fewer tokens", LARGEST_REPLY >> 20);
+    }
     format!("the upstream hung up before its reply was whole: {}", root_cause(error))
 }

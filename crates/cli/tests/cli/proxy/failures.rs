@@ -125,7 +125,7 @@ fn a_client_that_hangs_up_cancels_the_upstreams_work() {
 #[test]
 fn an_oversized_body_is_a_413_and_a_large_one_is_not() {
     let (_desk, upstream, served) = stage(parrot);
-    Reply::to(served.request(Method::POST, CHAT).body(vec![b' '; (64 << 20) + 1])).fails(413, "64 MB");
+    Reply::to(served.request(Method::POST, CHAT).body(vec![b' '; (64 << 20) + 1])).fails(413, "64 MiB");
     assert!(upstream.seen().is_empty());
     let padded = ask("Hi", false).to_string() + &" ".repeat(3 << 20);
     assert!(Reply::to(served.request(Method::POST, CHAT).body(padded)).header("x-clotho-turn").is_some());

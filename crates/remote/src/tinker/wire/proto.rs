@@ -202,15 +202,23 @@ impl Tensor {
         };
         let size = rows.saturating_mul(cols) as usize;
         *room = room.checked_sub(size).ok_or("its sparse tensors are too large; send fewer targets")?;
-        let (values, columns) = (numbers(&sparse.values, self.dtype)?, numbers(&sparse.col_indices, INT64)?);
+        let (values, columns) = (numbers(&sparse.values, self.dtype)?, places(&sparse.col_indices)?);
+        let starts = places(&sparse.crow_indices)?;
+        let is_whole = starts.first() == Some(&0) && starts.last() == Some(&values.len());
+        if !is_whole
+            || !starts.is_sorted()
+            || starts.len() as u64 - 1 != rows
+            || columns.len() != values.len()
+        {
+            return Err("a sparse tensor's `crow_indices` do not divide its values among its rows".into());
+        }
         let mut dense = vec![0.0; size];
-        let starts = numbers(&sparse.crow_indices, INT64)?;
-        for (row, span) in dense.chunks_mut(cols.max(1) as usize).zip(starts.windows(2)) {
-            for at in span[0] as usize..span[1] as usize {
-                let cell = columns.get(at).and_then(|&column| row.get_mut(column as usize));
-                let (cell, value) =
-                    cell.zip(values.get(at)).ok_or("a sparse tensor's indices lie outside it")?;
-                *cell = *value;
+        for (row, span) in starts.windows(2).enumerate() {
+            for at in span[0]..span[1] {
+                if columns[at] as u64 >= cols {
+                    return Err("a sparse tensor's indices lie outside it".into());
+                }
+                dense[row * cols as usize + columns[at]] = values[at];
             }
         }
         Ok(dense)
@@ -246,11 +254,8 @@ impl Passed {
         for record in loss_fn_outputs {
             let first = rows.len();
             for (name, tensor) in record.fields {
-                for (nth, span) in numbers(&tensor.offsets, INT64)?.windows(2).enumerate() {
-                    let part = tensor
-                        .data
-                        .get(span[0] as usize..span[1] as usize)
-                        .ok_or("an offset is out of range")?;
+                for (nth, span) in places(&tensor.offsets)?.windows(2).enumerate() {
+                    let part = tensor.data.get(span[0]..span[1]).ok_or("an offset is out of range")?;
                     rows.resize_with(rows.len().max(first + nth + 1), Outputs::default);
                     rows[first + nth].values.insert(name.clone(), floats(numbers(part, tensor.dtype)?));
                     rows[first + nth].width = tensor.trailing_shape.first().map(|&it| it as usize);
@@ -308,6 +313,12 @@ fn numbers(bytes: &[u8], dtype: i32) -> Result<Vec<f64>, String> {
         BFLOAT16 => each(bytes, |[low, high]| f32::from_le_bytes([0, 0, low, high]).into()),
         _ => Err(format!("an array has the unknown type {dtype}")),
     }
+}
+
+fn places(bytes: &[u8]) -> Result<Vec<usize>, String> {
+    let place =
+        |it: f64| if it >= 0.0 { Ok(it as usize) } else { Err(format!("{it} is no place in an array")) };
+    numbers(bytes, INT64)?.into_iter().map(place).collect()
 }
 
 fn ids(numbers: Vec<f64>) -> Result<Vec<TokenId>, String> {
