@@ -147,12 +147,12 @@ def test_the_distributions_are_those_of_hermes(clotho: Clotho, tmp_path: Path) -
 @pytest.mark.long
 def test_the_best_of_a_real_models_samples_beat_their_mean(clotho: Clotho, tmp_path: Path) -> None:
     flags: list[str | Path] = [
-        "--dataset-file",
+        "--data",
         ROOT / "crates/envs/data/tickets/train.jsonl",
         "--env=tickets",
     ]
-    flags += ["--model", MODEL, "--max-samples=12", "--max-tokens=24", "--samples-per-prompt=8"]
-    done = clotho.run("batch", *flags, "--keep-best=1", "--record", "--run-name=r", "--output-dir", tmp_path)
+    flags += ["--model", MODEL, "--items=12", "--max-tokens=24", "--group-size=8"]
+    done = clotho.run("batch", *flags, "--keep-best=1", "--record", "--name=r", "--output-dir", tmp_path)
     print(
         f"reward {done['reward']:.2f} in all {done['rows']} rows, and {done['kept_reward']:.2f} in the best"
     )

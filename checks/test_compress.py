@@ -27,7 +27,7 @@ class Bench:
     config: Path
 
     def compress(self, *flags: str | Path) -> list[Json]:
-        done = self.clotho.run("compress", "--input", self.rows, "--config", self.config, *flags)
+        done = self.clotho.run("compress", "--data", self.rows, "--config", self.config, *flags)
         return list(read_jsonl(Path(done["output"])))
 
 

@@ -78,7 +78,7 @@ def test_a_long_jsonl_loads_though_calls_and_metrics_first_come_late(
 
     clotho.run("export", "--format", "sharegpt", "--output", tmp_path / "rows.jsonl")
     clotho.run(
-        "compress", "--input", tmp_path / "rows.jsonl", "--tokenizer", model_dir, "--target_max_tokens=2500"
+        "compress", "--data", tmp_path / "rows.jsonl", "--tokenizer", model_dir, "--max-length=2500"
     )
     rows = load(tmp_path / "rows_compressed.jsonl")
     assert len(rows) == 4001 and rows[-1]["compression_metrics"]["was_compressed"]
@@ -108,7 +108,7 @@ def test_compressed_exports_and_batch_rows_share_one_schema(
     (tmp_path / "run").mkdir()
     write_jsonl(tmp_path / "run/batch_0.jsonl", batch[:1])
     write_jsonl(tmp_path / "run/batch_1.jsonl", batch[1:])
-    flags = ["--input", tmp_path / "run", "--tokenizer", model_dir, "--target-max-tokens", "500"]
+    flags = ["--data", tmp_path / "run", "--tokenizer", model_dir, "--max-length", "500"]
     for extension in BUILDERS:
         folder = tmp_path / extension
         rated.run("compress", *flags, "--output", folder, "--file-format", extension)

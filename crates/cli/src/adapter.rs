@@ -13,18 +13,26 @@ use crate::{Output, output};
 #[derive(Subcommand)]
 pub enum AdapterCommand {
     /// List adapters, newest first
+    #[command(after_help = "Example:\n  clotho adapter list")]
     List,
     /// Show an adapter's base model, scores and origin
-    Show { name: String },
+    #[command(after_help = "Example:\n  clotho adapter show my-adapter")]
+    Show {
+        /// From `clotho adapter list`
+        name: String,
+    },
     /// Make an adapter the live one, if it beats the live model on held-out prompts
     #[command(after_help = "Examples:\n  clotho adapter promote my-adapter\n  \
             clotho adapter promote my-adapter --env tickets --guard gsm8k")]
     Promote(Box<Promote>),
     /// Undo the latest promotion
+    #[command(after_help = "Example:\n  clotho adapter rollback")]
     Rollback,
     /// Load the live adapter into the gate's vLLM and SGLang targets again
+    #[command(after_help = "Example:\n  clotho adapter deploy")]
     Deploy,
     /// List the gate's decisions, newest first
+    #[command(after_help = "Example:\n  clotho adapter history")]
     History,
     /// Write an adapter for transformers, llama.cpp or Ollama, with a model card
     #[command(
@@ -40,13 +48,14 @@ pub enum AdapterCommand {
         /// The file or folder to create
         #[arg(long, value_name = "PATH")]
         output: PathBuf,
-        /// Of merged weights: f16, bf16, f32 or, in GGUF, q8_0 [default: f16]
+        /// The type of merged weights: f16, bf16, f32 or, in GGUF, q8_0 [default: f16]
         #[arg(long)]
         dtype: Option<Dtype>,
     },
     /// Bring in a PEFT folder that was trained elsewhere
     #[command(after_help = "Example:\n  clotho adapter import outputs/checkpoint-500 --name my-adapter")]
     Import {
+        /// With adapter_config.json and adapter_model.safetensors in it
         folder: PathBuf,
         /// The adapter's name [default: the folder's]
         #[arg(long)]
@@ -54,7 +63,10 @@ pub enum AdapterCommand {
     },
     /// Delete an adapter
     #[command(after_help = "Example:\n  clotho adapter remove my-adapter")]
-    Remove { name: String },
+    Remove {
+        /// From `clotho adapter list`
+        name: String,
+    },
 }
 
 impl AdapterCommand {

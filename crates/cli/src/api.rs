@@ -16,7 +16,7 @@ use crate::{Output, args, output};
 #[derive(Args, Serialize)]
 #[command(after_help = "Example:\n  clotho api")]
 pub struct Api {
-    /// 0 takes any that is free [default: 8000]
+    /// The port to listen on; 0 takes any that is free [default: 8000]
     #[arg(long)]
     port: Option<u16>,
     /// The address to listen on; any but loopback needs a token [default: 127.0.0.1]

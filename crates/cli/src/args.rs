@@ -16,7 +16,8 @@ use serde_json::Value;
 #[command(
     name = "clotho",
     version,
-    after_help = "Start with:\n  clotho serve --upstream http://localhost:11434/v1\n  clotho train grpo tickets"
+    after_help = "Examples:\n  clotho train grpo tickets\n  clotho serve --upstream http://localhost:11434/v1\n  \
+        clotho improve\n\nEach command has its own --help."
 )]
 pub struct Cli {
     #[command(subcommand)]
@@ -39,7 +40,10 @@ pub enum Command {
     Judge(Box<crate::judge::Judge>),
     Batch(Box<crate::batch::Batch>),
     /// Train a LoRA adapter
-    #[command(subcommand)]
+    #[command(
+        subcommand,
+        after_help = "Examples:\n  clotho train grpo tickets\n  clotho train sft --name mine"
+    )]
     Train(crate::train::TrainCommand),
     Eval(Box<crate::eval::Eval>),
     Improve(Box<crate::improve::Improve>),
@@ -54,9 +58,8 @@ pub enum Command {
     #[command(subcommand, after_help = "Example:\n  clotho adapter show my-adapter")]
     Adapter(crate::adapter::AdapterCommand),
     /// Give an agent the tools to run its own training, over MCP on standard input and output
-    #[command(
-        after_help = "In Hermes's config.yaml:\n  mcp_servers:\n    clotho:\n      {command: clotho, args: [mcp]}"
-    )]
+    #[command(after_help = "Example:\n  clotho mcp\n\nThe client starts it. In Hermes's config.yaml:\n  \
+            mcp_servers:\n    clotho:\n      {command: clotho, args: [mcp]}")]
     Mcp,
     Ask(Box<crate::ask::Ask>),
     /// List or install instructions for agents
@@ -66,7 +69,9 @@ pub enum Command {
     #[command(subcommand, after_help = "Example:\n  clotho config set steps 200")]
     Config(crate::config::ConfigCommand),
     /// Check what works on this machine
+    #[command(after_help = "Example:\n  clotho doctor")]
     Doctor,
+    Completions(crate::completions::Completions),
 }
 
 // Only `eval` lets these, and --model, be repeated.
@@ -126,8 +131,8 @@ pub struct Rollouts {
 /// What training and evaluation share.
 #[derive(Args, Serialize)]
 pub struct Task {
-    /// A hub id, a folder or an adapter's name [default: HuggingFaceTB/SmolLM2-135M-Instruct]
-    #[arg(long, alias = "base-model", action = ArgAction::Set)]
+    /// A hub id, a folder, an adapter's name or `live` [default: HuggingFaceTB/SmolLM2-135M-Instruct]
+    #[arg(long, visible_alias = "base-model", action = ArgAction::Set)]
     #[serde(serialize_with = "first")]
     model: Vec<String>,
     /// How a reply is compared with your answer: exact, contains or number; or model:NAME, a reward model
@@ -136,10 +141,10 @@ pub struct Task {
     /// Held-out items, in place of the usual ones
     #[arg(long, value_name = "FILE", value_parser = utf8_path)]
     eval_data: Option<PathBuf>,
-    /// The longest reply [default: 256, or the environment's]
+    /// The longest reply, in tokens [default: 256, or the environment's]
     #[arg(long, value_name = "N")]
     max_tokens: Option<usize>,
-    /// Skip items whose prompt and reply could exceed this [default: the model's context]
+    /// Skip items whose prompt and reply could exceed this many tokens [default: the model's context]
     #[arg(long, value_name = "N")]
     max_length: Option<usize>,
     /// One seed gives one result [default: 0]
@@ -161,13 +166,13 @@ pub struct Machine {
     /// Where the arithmetic happens: local, or tinker, with TINKER_API_KEY or TINKER_BASE_URL [default: local]
     #[arg(long)]
     backend: Option<String>,
-    /// The result does not depend on it [default: every core]
+    /// Threads to use; the result does not depend on it [default: every core]
     #[arg(long, value_name = "N")]
     threads: Option<usize>,
     /// Force a kernel path: amx-bf16, avx512-bf16, avx2, neon or plain [default: auto]
-    #[arg(long, value_name = "PATH")]
+    #[arg(long, value_name = "NAME")]
     kernels: Option<String>,
-    /// Plan to use no more than this [default: what is free]
+    /// Plan to use no more memory than this [default: what is free]
     #[arg(long, value_name = "GB", value_parser = finite)]
     max_memory: Option<f64>,
 }

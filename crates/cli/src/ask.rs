@@ -33,17 +33,17 @@ pub struct Ask {
     #[arg(long, value_name = "NAME", requires = "base_url")]
     #[serde(skip)]
     key_env: Option<String>,
-    /// The longest turn [default: 4096]
+    /// The longest reply, in tokens [default: 4096]
     #[arg(long, value_name = "N")]
     max_tokens: Option<usize>,
-    /// [default: 0, greedy]
+    /// Sample at this temperature [default: 0, greedy]
     #[arg(long, value_name = "T", value_parser = finite)]
     #[serde(rename = "eval_temperature")]
     temperature: Option<f64>,
     /// The most turns for one task
-    #[arg(long, value_name = "N", default_value = "200")]
+    #[arg(long, visible_alias = "max-iterations", value_name = "N", default_value = "200")]
     #[serde(skip)]
-    max_iterations: NonZero<usize>,
+    max_turns: NonZero<usize>,
     /// Go on reading tasks after the first
     #[arg(long)]
     #[serde(skip)]
@@ -69,7 +69,7 @@ impl Ask {
         let remote =
             self.base_url.clone().map(|base_url| Remote { base_url, model, key_env, ..Remote::default() });
         let toolkit = Toolkit::new(app, Duration::MAX, Box::new(confirm));
-        let mut conversation = toolkit.converse(remote, self.max_iterations.get(), &flags(&self))?;
+        let mut conversation = toolkit.converse(remote, self.max_turns.get(), &flags(&self))?;
         if let Some(task) = self.task.as_ref().filter(|_| !self.interactive) {
             return Ok(output(&conversation.say(task)?, |it| format!("{}\n", printable(&it.answer))));
         }

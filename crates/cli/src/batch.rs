@@ -17,20 +17,20 @@ use crate::report::{count, fields, printable, table};
 use crate::{FAILED, Output, output};
 
 const EXAMPLES: &str = "Examples:
-  clotho batch --dataset-file prompts.jsonl --run-name first --model Qwen/Qwen3-8B --base-url http://localhost:8000/v1
-  clotho batch --dataset-file maths.jsonl --run-name best --model live --distribution none \\
-      --samples-per-prompt 8 --reward number --keep-best 1 --min-reward 1";
+  clotho batch --data prompts.jsonl --name first --model Qwen/Qwen3-8B --base-url http://localhost:8000/v1
+  clotho batch --data maths.jsonl --name best --model live --distribution none \\
+      --group-size 8 --reward number --keep-best 1 --min-reward 1";
 
 /// Run an agent on a file of prompts, and save the trajectories as a dataset
 #[derive(Args, Serialize)]
 #[command(after_help = EXAMPLES, allow_negative_numbers = true, mut_args = as_in_fire)]
 pub struct Batch {
     /// JSONL, JSON, CSV or Parquet, with a `prompt` in each row
-    #[arg(long, value_name = "FILE", value_parser = utf8_path)]
-    dataset_file: Option<PathBuf>,
+    #[arg(long, visible_alias = "dataset-file", value_name = "FILE", value_parser = utf8_path)]
+    data: Option<PathBuf>,
     /// Names the run's folder
-    #[arg(long, value_name = "NAME")]
-    run_name: Option<String>,
+    #[arg(long, visible_alias = "run-name")]
+    name: Option<String>,
     /// Where that folder goes [default: data]
     #[arg(long, value_name = "DIR", value_parser = utf8_path)]
     output_dir: Option<PathBuf>,
@@ -38,8 +38,8 @@ pub struct Batch {
     #[arg(long, value_name = "N")]
     batch_size: Option<usize>,
     /// Only the first N prompts
-    #[arg(long, value_name = "N")]
-    max_samples: Option<usize>,
+    #[arg(long, visible_alias = "max-samples", value_name = "N")]
+    items: Option<usize>,
     /// Go on with the run of this name, if there is one
     #[arg(long, value_name = "BOOL")]
     resume: Option<bool>,
@@ -93,12 +93,12 @@ struct Model {
     #[arg(long)]
     model: Option<String>,
     /// Rollouts under way at once [default: 4 at an endpoint, or 32]
-    #[arg(long, value_name = "N", alias = "concurrency")]
-    num_workers: Option<usize>,
-    /// The longest reply [default: the endpoint's, or 1024]
+    #[arg(long, visible_alias = "num-workers", value_name = "N")]
+    concurrency: Option<usize>,
+    /// The longest reply, in tokens [default: the endpoint's, or 1024]
     #[arg(long, value_name = "N")]
     max_tokens: Option<usize>,
-    /// [default: the endpoint's, or 1]
+    /// Sample at this temperature [default: the endpoint's, or 1]
     #[arg(long, value_name = "T", value_parser = finite)]
     temperature: Option<f64>,
     /// Decides the toolsets and the sampling of each row [default: 0]
@@ -107,7 +107,7 @@ struct Model {
     /// Begin no more prompts once the run has used this many tokens, in and out
     #[arg(long, value_name = "N")]
     token_budget: Option<u64>,
-    /// Shown to the model, and not saved
+    /// A system prompt that is shown to the model, and not saved
     #[arg(long, value_name = "TEXT")]
     ephemeral_system_prompt: Option<String>,
     /// A JSON array of messages, shown before each prompt, and not saved
@@ -128,10 +128,10 @@ struct Server {
     #[arg(long, value_name = "KEY")]
     #[serde(skip)]
     api_key: Option<String>,
-    /// For each request, after a 429, a 5xx or a broken connection [default: 8]
+    /// Retries of each request, after a 429, a 5xx or a broken connection [default: 8]
     #[arg(long, value_name = "N")]
     max_retries: Option<u32>,
-    /// none, minimal, low, medium, high, xhigh, max or ultra
+    /// How hard the model thinks: none, minimal, low, medium, high, xhigh, max or ultra
     #[arg(long, value_name = "LEVEL")]
     reasoning_effort: Option<String>,
     /// The same as --reasoning-effort none
@@ -146,7 +146,7 @@ struct Server {
     /// Those to try first
     #[arg(long, value_name = "LIST")]
     providers_order: Option<String>,
-    /// price, throughput or latency
+    /// Choose among them by price, throughput or latency
     #[arg(long, value_name = "BY")]
     provider_sort: Option<String>,
     /// More fields for each request. A null takes one away
@@ -157,14 +157,14 @@ struct Server {
 #[derive(Args, Serialize)]
 #[command(next_help_heading = "Tools")]
 struct Tools {
-    /// How likely each toolset is to be offered with a prompt [default: default]
+    /// How likely each toolset is to be offered with a prompt; `none` offers no tools [default: default]
     #[arg(long, value_name = "NAME")]
     distribution: Option<Distribution>,
-    /// List them, and do nothing else
+    /// List the distributions, and do nothing else
     #[arg(long, value_name = "BOOL")]
     #[serde(skip)]
     list_distributions: Option<bool>,
-    /// Replies in a rollout [default: 10]
+    /// The most replies in a rollout [default: 10]
     #[arg(long, value_name = "N")]
     max_turns: Option<usize>,
     /// Take the prompt's form, the tools and the rewards from this environment
@@ -183,15 +183,15 @@ struct Tools {
 #[command(next_help_heading = "Scores and filters")]
 struct Selection {
     /// Rollouts for each prompt [default: 1]
-    #[arg(long, value_name = "N")]
-    samples_per_prompt: Option<usize>,
+    #[arg(long, visible_alias = "samples-per-prompt", value_name = "N")]
+    group_size: Option<usize>,
     /// Compare with each row's `answer`: exact, contains or number; or model:NAME, a reward model
     #[arg(long, value_name = "RULE")]
     reward: Option<RewardName>,
     /// Have a judge score each rollout by this
-    #[arg(long, value_name = "TEXT")]
+    #[arg(long, value_name = "TEXT_OR_FILE", allow_hyphen_values = true)]
     rubric: Option<String>,
-    /// [default: the one under `judge:` in config.yaml]
+    /// The judge [default: the one under `judge:` in config.yaml]
     #[arg(long, value_name = "MODEL")]
     judge_model: Option<String>,
     /// The judge's endpoint

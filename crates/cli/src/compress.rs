@@ -14,13 +14,13 @@ use crate::{FAILED, Output, output};
 /// Make ShareGPT trajectories fit a model's context
 #[derive(Args)]
 #[command(
-    after_help = "Examples:\n  clotho compress --input rows.jsonl --tokenizer Qwen/Qwen3-8B --target-max-tokens 8192\n  \
-        clotho compress --input data/my-run --model qwen3 --base-url http://localhost:11434/v1"
+    after_help = "Examples:\n  clotho compress --data rows.jsonl --tokenizer Qwen/Qwen3-8B --max-length 8192\n  \
+        clotho compress --data data/my-run --model qwen3 --base-url http://localhost:11434/v1"
 )]
 pub struct Compress {
     /// A file of ShareGPT rows, or a folder of .jsonl files
-    #[arg(long, value_name = "PATH")]
-    input: PathBuf,
+    #[arg(long, visible_alias = "input", value_name = "PATH")]
+    data: PathBuf,
     /// A new file or folder [default: the input's name with _compressed]
     #[arg(long, value_name = "PATH")]
     output: Option<PathBuf>,
@@ -28,15 +28,15 @@ pub struct Compress {
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// The most tokens in a row, with its chat template [default: 15250]
-    #[arg(long, value_name = "N")]
-    target_max_tokens: Option<NonZero<usize>>,
+    #[arg(long, visible_alias = "target-max-tokens", value_name = "N")]
+    max_length: Option<NonZero<usize>>,
     /// The model that will be trained, as a hub id or a folder [default: the one that `train` takes]
     #[arg(long, value_name = "MODEL")]
     tokenizer: Option<String>,
     /// Take only this share of each file's rows
     #[arg(long, value_name = "PERCENT", value_parser = percent)]
     sample_percent: Option<f64>,
-    /// For the sample and the summaries
+    /// Decides the sample and the summaries
     #[arg(long, value_name = "N", default_value_t = 42)]
     seed: u64,
     /// Count what would happen, ask no model, and write nothing
@@ -46,7 +46,7 @@ pub struct Compress {
     /// Write nothing if any row is broken
     #[arg(long)]
     strict: bool,
-    /// The result does not depend on it [default: every core]
+    /// Threads to use; the result does not depend on it [default: every core]
     #[arg(long, value_name = "N", value_parser = workers)]
     threads: Option<NonZero<usize>>,
     /// Summarises the middle of a row that clipping cannot fit: a hub id, a folder, or a name at --base-url
@@ -71,10 +71,10 @@ pub struct Compress {
 impl Compress {
     pub fn run(self, app: &App) -> Result<Output, AppError> {
         let request = Request {
-            input: self.input,
+            input: self.data,
             output: self.output,
             config: self.config,
-            target_max_tokens: self.target_max_tokens,
+            target_max_tokens: self.max_length,
             tokenizer: self.tokenizer,
             model: self.model,
             base_url: self.base_url,

@@ -13,6 +13,7 @@ use crate::{Output, output, progress};
 #[derive(Subcommand)]
 pub enum ConfigCommand {
     /// Show your settings, and which keys are set
+    #[command(after_help = "Example:\n  clotho config show")]
     Show,
     /// Change a setting, or save a key
     #[command(after_help = "Examples:\n  clotho config set model Qwen/Qwen3-0.6B\n  \
@@ -20,12 +21,16 @@ pub enum ConfigCommand {
     Set {
         /// A setting of training, SECTION.SETTING, or in capitals a key
         name: String,
-        /// Leave a key's out to type or pipe it, which keeps it out of your shell's history
+        /// The new value. Leave a key's out to type or pipe it, which keeps it out of your shell's history
         #[arg(allow_hyphen_values = true)]
         value: Option<String>,
     },
     /// Remove a setting or a key
-    Unset { name: String },
+    #[command(after_help = "Example:\n  clotho config unset model")]
+    Unset {
+        /// As `clotho config show` names it
+        name: String,
+    },
 }
 
 impl ConfigCommand {

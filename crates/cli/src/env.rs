@@ -16,6 +16,7 @@ use crate::{Output, output};
 #[derive(Subcommand)]
 pub enum EnvCommand {
     /// List the bundled environments and your own, without running any
+    #[command(after_help = "Example:\n  clotho env list")]
     List,
     /// Write an environment to start from
     #[command(after_help = "Examples:\n  clotho env new my-task\n  clotho env new my_env.py")]
@@ -51,7 +52,9 @@ pub enum EnvCommand {
         job: Box<Job>,
     },
     /// Let an interpreter import `clotho` by itself, as `python my_env.py process` needs
+    #[command(after_help = "Example:\n  clotho env link --python .venv/bin/python")]
     Link {
+        /// The interpreter
         #[arg(long, value_name = "PATH", default_value = "python3")]
         python: PathBuf,
     },
@@ -67,9 +70,9 @@ pub struct Check {
     #[serde(skip)]
     items: NonZero<usize>,
     /// Rollouts of each
-    #[arg(long, value_name = "N", default_value = "4")]
+    #[arg(long, visible_alias = "samples", value_name = "N", default_value = "4")]
     #[serde(skip)]
-    samples: NonZero<usize>,
+    group_size: NonZero<usize>,
     /// Items, in place of the environment's
     #[arg(long, value_name = "FILE", value_parser = utf8_path)]
     data: Option<PathBuf>,
@@ -101,7 +104,7 @@ impl EnvCommand {
             }
             Self::Check(args) => {
                 let (remote, sizes) =
-                    (args.endpoint.remote(&args.task), [args.items.get(), args.samples.get()]);
+                    (args.endpoint.remote(&args.task), [args.items.get(), args.group_size.get()]);
                 output(
                     &app.check_environment(&args.env, remote.as_ref(), sizes, &overrides(&args, &args.task))?,
                     checked,

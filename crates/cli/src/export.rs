@@ -45,10 +45,10 @@ struct RecipeFlags {
     /// The model to train
     #[arg(long, value_name = "MODEL", default_value = "Qwen/Qwen3-8B", requires = "recipe")]
     base_model: String,
-    /// Of the LoRA
+    /// The adapter's rank
     #[arg(long, value_name = "N", default_value_t = 32, value_parser = value_parser!(u32).range(1..), requires = "recipe")]
     rank: u32,
-    /// Of the LoRA
+    /// The adapter is scaled by alpha / rank
     #[arg(long, value_name = "N", default_value_t = 64, value_parser = value_parser!(u32).range(1..), requires = "recipe")]
     alpha: u32,
     /// The trainer leaves out rows with more tokens

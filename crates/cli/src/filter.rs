@@ -16,10 +16,10 @@ pub struct Filters {
     #[arg(long, value_parser = rated(), ignore_case = true)]
     rating: Option<Rated>,
     /// A judge's rating, whatever a person said
-    #[arg(long, value_name = "RATING", value_parser = rated(), ignore_case = true)]
+    #[arg(long = "judge-rating", visible_alias = "judge", value_name = "RATING", value_parser = rated(), ignore_case = true)]
     judge: Option<Rated>,
     /// The model of the last reply
-    #[arg(long)]
+    #[arg(long = "of-model", visible_alias = "model")]
     model: Option<String>,
     /// Where it came from: proxy, local, page, hermes, sharegpt and so on
     #[arg(long)]

@@ -53,10 +53,10 @@ pub struct Gate {
 /// What both a trial and a training run are told.
 #[derive(Args, Serialize)]
 pub struct Shared {
-    /// The longest reply [default: 256, or the environment's]
+    /// The longest reply, in tokens [default: 256, or the environment's]
     #[arg(long, value_name = "N")]
     max_tokens: Option<usize>,
-    /// Skip prompts that could exceed this with their reply [default: the model's context]
+    /// Skip prompts that could exceed this many tokens with their reply [default: the model's context]
     #[arg(long, value_name = "N")]
     max_length: Option<usize>,
     /// Fit long turns by leaving out unused tool schemas, and then old tool output
@@ -81,9 +81,10 @@ pub struct Shared {
 #[derive(Args, Serialize)]
 #[command(allow_negative_numbers = true)]
 pub struct Promote {
+    /// From `clotho adapter list`
     #[serde(skip)]
     name: String,
-    /// Without a trial. The history says so
+    /// Promote without a trial. The history says so
     #[arg(long)]
     #[serde(skip)]
     force: bool,

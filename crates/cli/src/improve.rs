@@ -23,7 +23,7 @@ pub struct Improve {
     /// Show the plan, and change nothing
     #[arg(long, conflicts_with = "watch")]
     dry_run: bool,
-    /// Go on, as ratings arrive
+    /// Go on as ratings arrive, until Ctrl-C
     #[arg(long)]
     watch: bool,
     /// Train even if no rating is new
@@ -40,14 +40,14 @@ pub struct Improve {
 #[derive(Args, Serialize)]
 #[group(id = "improve-options")]
 struct Options {
-    /// [default: the one that suits the feedback]
+    /// How to train [default: the one that suits the feedback]
     #[arg(long, value_parser = ["sft", "dpo", "kto"])]
     method: Option<String>,
     /// New ratings that are worth another attempt [default: 20]
     #[arg(long, value_name = "N", requires = "watch")]
     min_new: Option<usize>,
-    /// Seconds between looks at the store [default: 10]
-    #[arg(long, value_name = "X", value_parser = finite, requires = "watch")]
+    /// The time between looks at the store [default: 10]
+    #[arg(long, value_name = "SECONDS", value_parser = finite, requires = "watch")]
     every: Option<f64>,
 }
 

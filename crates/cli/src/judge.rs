@@ -12,8 +12,8 @@ use crate::{Output, args, output};
 /// Rate trajectories with rules or a model
 #[derive(Args)]
 #[command(after_help = "Examples:\n  clotho judge\n  \
-    clotho judge --model qwen3:8b --base-url http://localhost:11434/v1 --rubric rubric.md --follow")]
-#[command(mut_arg("model", |filter| filter.long("of-model")))]
+    clotho judge --model qwen3:8b --base-url http://localhost:11434/v1 --rubric rubric.md --watch")]
+#[command(mut_arg("model", |filter| filter.visible_alias(None)))]
 pub struct Judge {
     #[command(flatten)]
     model: Model,
@@ -24,8 +24,8 @@ pub struct Judge {
     #[arg(long)]
     again: bool,
     /// Go on to judge new conversations once they have gone quiet, until Ctrl-C
-    #[arg(long)]
-    follow: bool,
+    #[arg(long, visible_alias = "follow")]
+    watch: bool,
     #[command(flatten)]
     filters: Filters,
 }
@@ -44,15 +44,15 @@ struct Model {
     /// What counts as good and as bad
     #[arg(long, value_name = "TEXT_OR_FILE", allow_hyphen_values = true)]
     rubric: Option<String>,
-    /// Requests at a time [default: 4]
+    /// Requests under way at once [default: 4]
     #[arg(long, value_name = "N")]
     concurrency: Option<usize>,
 }
 
 impl Judge {
     pub fn run(self, app: &App) -> Result<Output, AppError> {
-        let Self { model, rules, again, follow, filters } = self;
-        let docket = Docket { filter: filters.into(), rules, again, follow };
+        let Self { model, rules, again, watch, filters } = self;
+        let docket = Docket { filter: filters.into(), rules, again, watch };
         Ok(output(&app.judge(&docket, &args::flags(&model))?, report))
     }
 }

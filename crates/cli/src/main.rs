@@ -7,6 +7,7 @@ mod args;
 mod ask;
 mod batch;
 mod chart;
+mod completions;
 mod compress;
 mod config;
 mod delivery;
@@ -21,6 +22,8 @@ mod judge;
 mod mcp;
 mod process;
 mod progress;
+#[cfg(test)]
+mod promised;
 mod report;
 mod run;
 mod serve;
@@ -112,6 +115,7 @@ fn run(Cli { command, json }: Cli, app: &Arc<App>) -> Result<Output, AppError> {
         Command::Show(command) => command.run(app)?,
         Command::Rate(command) => command.run(app)?,
         Command::Forget(command) => command.run(app)?,
+        Command::Completions(command) => command.run(),
         Command::Doctor => {
             let checks = app.doctor();
             let ok = checks.iter().all(|check| check.status != Finding::Failed);

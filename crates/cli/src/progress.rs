@@ -12,7 +12,7 @@ use indicatif::{HumanBytes, HumanDuration, ProgressBar, ProgressStyle};
 use crate::{batch, chart, report};
 
 const DOWNLOAD: &str = "{prefix} {bar:30.cyan} {bytes}/{total_bytes}, {bytes_per_sec}";
-const COUNTED: &str = "{prefix} {bar:30.cyan} {pos}/{len}";
+const COUNTED: &str = "{prefix} {bar:30.cyan} {pos}/{len}, {eta} left";
 const UNCOUNTED: &str = "{prefix} {human_pos}, {per_sec:0}";
 const TRAINING: &str = "{prefix} {bar:30.cyan} {pos}/{len}, {eta} left\n{msg}";
 const GENERATING: &str = "{prefix} {bar:30.cyan} {pos}/{len}, {eta} left, {msg}";
@@ -55,7 +55,7 @@ impl Progress {
             }
             Event::Generating { done, failed, total, tokens, pace } => {
                 state.advance("Generating", GENERATING, (done + failed) as u64, total as u64);
-                state.remark(batch::progress(tokens, failed, pace));
+                state.bar.iter().for_each(|bar| bar.set_message(batch::progress(tokens, failed, pace)));
             }
             Event::Warning(text) => {
                 state.say(format!(
@@ -119,19 +119,14 @@ impl State {
             }
             bar.reset_eta();
             bar.tick();
-            self.bar = Some(bar);
+            (self.bar, self.last_line) = (Some(bar), None);
         }
-        self.bar.iter().for_each(|bar| bar.set_position(done));
-    }
-
-    fn remark(&mut self, text: String) {
         let Some(bar) = &self.bar else { return };
+        bar.set_position(done);
         if bar.is_hidden() && self.last_line.get_or_insert_with(Instant::now).elapsed() >= LINE_EVERY {
-            let (done, total) = (bar.position(), bar.length().unwrap_or_default());
-            say(format!("{done}/{total}, {} left, {text}", HumanDuration(bar.eta())));
-            self.last_line = None;
+            say(in_words(bar));
+            self.last_line = Some(Instant::now());
         }
-        bar.set_message(text);
     }
 
     fn step(&mut self, metrics: &Metrics) {
@@ -158,5 +153,27 @@ impl State {
 
     fn clear(&mut self) {
         self.bar.take().inspect(|bar| bar.finish_and_clear());
+    }
+}
+
+/// A bar as a line of a log.
+fn in_words(bar: &ProgressBar) -> String {
+    let total = bar.length().filter(|total| *total > 0);
+    let rest = total.map(|total| format!("/{total}, {} left", HumanDuration(bar.eta())));
+    let line = format!("{} {}{}, {}", bar.prefix(), bar.position(), rest.unwrap_or_default(), bar.message());
+    line.trim_end_matches(", ").into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_log_is_told_how_far_any_work_has_come() {
+        let bar = ProgressBar::hidden().with_prefix("Importing").with_position(7);
+        assert_eq!(in_words(&bar), "Importing 7");
+        bar.set_length(9);
+        let line = in_words(&bar.with_message("1 failed"));
+        assert!(line.starts_with("Importing 7/9, ") && line.ends_with(" left, 1 failed"), "{line}");
     }
 }

@@ -14,25 +14,35 @@ use crate::{Output, output, progress};
 #[derive(Subcommand)]
 pub enum RunCommand {
     /// List runs, newest first
+    #[command(after_help = "Example:\n  clotho run list")]
     List,
     /// Show how far a run has come
+    #[command(after_help = "Example:\n  clotho run status")]
     Status(RunId),
     /// Show a run's scores, curve and metrics
+    #[command(
+        after_help = "Examples:\n  clotho run results\n  clotho run results tickets-20260501-093000 --json"
+    )]
     Results(RunId),
     /// Print a detached run's log
-    #[command(after_help = "Example:\n  clotho run logs --follow")]
+    #[command(after_help = "Example:\n  clotho run logs --watch")]
     Logs {
         #[command(flatten)]
         run: RunId,
         /// Go on until the run ends
-        #[arg(long, short)]
-        follow: bool,
+        #[arg(long, short = 'f', visible_alias = "follow")]
+        watch: bool,
+        /// Whose log
         #[arg(long, value_enum, default_value = "trainer")]
         part: Part,
     },
     /// Stop a run with a checkpoint; by default, the newest one that is under way
+    #[command(after_help = "Example:\n  clotho run stop")]
     Stop(RunId),
     /// Continue a run from its last checkpoint; by default, the newest one that was stopped
+    #[command(
+        after_help = "Examples:\n  clotho run resume\n  clotho run resume tickets-20260501-093000 --detach"
+    )]
     Resume {
         #[command(flatten)]
         run: RunId,
@@ -52,6 +62,7 @@ pub enum RunCommand {
         output: Option<PathBuf>,
     },
     /// Upload whatever Weights & Biases lacks of a run
+    #[command(after_help = "Example:\n  clotho run sync")]
     Sync(RunId),
     // These two are how a run is detached, and are not for users.
     #[command(hide = true)]
@@ -68,6 +79,7 @@ pub struct RunId {
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Part {
+    /// The steps and the scores
     Trainer,
     /// What the environment's own programs print
     Env,
@@ -81,7 +93,7 @@ impl RunCommand {
             Self::List => output(app.runs()?.as_slice(), report::runs),
             Self::Status(run) => status(app, run.id.as_deref())?,
             Self::Results(run) => output(&app.run(run.id.as_deref())?, report::results),
-            Self::Logs { run, follow, part } => {
+            Self::Logs { run, watch, part } => {
                 let (run_id, mut text) = (app.run(run.id.as_deref())?.run.run_id, String::new());
                 let logs = app.logs(&run_id);
                 let Logs { api, trainer, env } = &logs;
@@ -90,7 +102,7 @@ impl RunCommand {
                     Part::Env => env,
                     Part::Api => api,
                 };
-                app.read_log(&run_id, path, follow, |line| {
+                app.read_log(&run_id, path, watch, |line| {
                     text.extend(as_json.then_some(line));
                     as_json || crate::print(&printable(line))
                 })?;
@@ -144,5 +156,5 @@ pub fn detached(Detached { run, behind, .. }: &Detached) -> String {
             format!("is queued behind {}", behind.join(", "))
         },
     );
-    format!("Run {id} {state}.\n  clotho run logs {id} --follow\n  clotho run stop {id}\n")
+    format!("Run {id} {state}.\n  clotho run logs {id} --watch\n  clotho run stop {id}\n")
 }

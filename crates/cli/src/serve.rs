@@ -19,10 +19,10 @@ pub struct Serve {
     /// Relay requests to this base URL, which ends in /v1
     #[arg(long, value_name = "URL")]
     upstream: Option<String>,
-    /// Answer with this hub id, folder or adapter; with --upstream too, only requests that name it
+    /// Answer with this hub id, folder, adapter or `live`; with --upstream too, only requests that name it
     #[arg(long)]
     model: Option<String>,
-    /// 0 takes any that is free [default: 8700]
+    /// The port to listen on; 0 takes any that is free [default: 8700]
     #[arg(long)]
     port: Option<u16>,
     /// The address to listen on; any but loopback needs a token [default: 127.0.0.1]
@@ -46,13 +46,13 @@ struct Engine {
     /// Where the arithmetic happens: local or tinker [default: local]
     #[arg(long)]
     backend: Option<String>,
-    /// The replies do not depend on it [default: every core]
+    /// Threads to use; the replies do not depend on it [default: every core]
     #[arg(long, value_name = "N")]
     threads: Option<usize>,
     /// Force a kernel path: amx-bf16, avx512-bf16, avx2, neon or plain [default: auto]
-    #[arg(long, value_name = "PATH")]
+    #[arg(long, value_name = "NAME")]
     kernels: Option<String>,
-    /// For each base model [default: its weights, and 1 GB of cache or one full context if that is more]
+    /// The memory for each base model [default: its weights, and 1 GB of cache or one full context if that is more]
     #[arg(long, value_name = "GB", value_parser = args::finite)]
     max_memory: Option<f64>,
     /// The most tokens in a prompt and its reply [default: the model's context, or what memory allows]

@@ -12,13 +12,14 @@ use crate::{Output, output};
 #[derive(Subcommand)]
 pub enum SkillsCommand {
     /// List the skills
+    #[command(after_help = "Example:\n  clotho skills list")]
     List,
     /// Write them where an agent will find them
     #[command(
         after_help = "Examples:\n  clotho skills install\n  clotho skills install --output my-agent/skills"
     )]
     Install {
-        /// [default: skills/clotho in $HERMES_HOME, or in ~/.hermes]
+        /// Where they go [default: skills/clotho in $HERMES_HOME, or in ~/.hermes]
         #[arg(long, value_name = "FOLDER")]
         output: Option<PathBuf>,
         /// Replace those that have been edited too

@@ -85,7 +85,7 @@ pub struct Grpo {
     #[arg(long, value_name = "FILE", value_parser = utf8_path)]
     data: Option<PathBuf>,
     /// Updates to make [default: 100, or the environment's]
-    #[arg(long, alias = "num-steps", value_name = "N")]
+    #[arg(long, visible_alias = "num-steps", value_name = "N")]
     steps: Option<usize>,
     /// Replies to each prompt [default: 8]
     #[arg(long, value_name = "N")]
@@ -94,7 +94,7 @@ pub struct Grpo {
     #[arg(long, value_name = "N")]
     batch_size: Option<usize>,
     /// The learning rate [default: 4e-5, or the environment's]
-    #[arg(long, alias = "learning-rate", value_name = "X", value_parser = finite)]
+    #[arg(long, visible_alias = "learning-rate", value_name = "X", value_parser = finite)]
     lr: Option<f64>,
     #[command(flatten)]
     #[serde(flatten)]
@@ -294,7 +294,7 @@ struct Sampling {
 // What every method shares.
 #[derive(Args, Serialize)]
 struct Training {
-    /// Run in the background, once the machine is free; `clotho run logs --follow` shows it
+    /// Run in the background, once the machine is free; `clotho run logs --watch` shows it
     #[arg(long)]
     #[serde(skip)]
     detach: bool,
@@ -302,14 +302,14 @@ struct Training {
     #[arg(long, value_name = "NAME")]
     preset: Option<String>,
     /// Send the metrics to Weights & Biases too
-    #[arg(long, alias = "use-wandb")]
+    #[arg(long, visible_alias = "use-wandb")]
     #[serde(skip_serializing_if = "Not::not")]
     wandb: bool,
-    /// Do not, whatever a config says
+    /// Send nothing to W&B, whatever a config says
     #[arg(long, conflicts_with = "wandb")]
     #[serde(rename = "use_wandb", skip_serializing_if = "Not::not", serialize_with = "negated")]
     no_wandb: bool,
-    /// [default: WANDB_PROJECT, or clotho]
+    /// The W&B project [default: WANDB_PROJECT, or clotho]
     #[arg(long, value_name = "NAME")]
     wandb_project: Option<String>,
     /// What W&B calls the run [default: its id]
@@ -336,7 +336,7 @@ struct Training {
     #[serde(skip_serializing_if = "Not::not")]
     no_shuffle: bool,
     /// The adapter's rank [default: 32]
-    #[arg(long, alias = "lora-rank", value_name = "N")]
+    #[arg(long, visible_alias = "lora-rank", value_name = "N")]
     rank: Option<usize>,
     /// The adapter is scaled by alpha / rank [default: 32]
     #[arg(long, value_name = "X", value_parser = finite)]
@@ -354,7 +354,7 @@ struct Training {
     /// Steps between checkpoints [default: 25]
     #[arg(long, value_name = "N")]
     checkpoint_every: Option<usize>,
-    /// The most time between checkpoints [default: 5]
+    /// The most minutes between checkpoints [default: 5]
     #[arg(long, value_name = "X", value_parser = finite)]
     checkpoint_minutes: Option<f64>,
 }

@@ -39,7 +39,7 @@ pub struct Rate {
     id: String,
     /// good or bad
     rating: Verdict,
-    /// Why
+    /// Why it is good or bad
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     note: Option<String>,
     /// What the reply should have said; for a trajectory, its last reply

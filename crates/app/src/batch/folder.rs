@@ -48,7 +48,7 @@ pub(super) struct Manifest {
 pub(super) struct Terms {
     pub model: String,
     pub batch_size: NonZero<usize>,
-    pub samples_per_prompt: NonZero<usize>,
+    pub group_size: NonZero<usize>,
     pub seed: u64,
     pub distribution: Option<String>,
     pub toolsets: Vec<String>,
@@ -70,11 +70,11 @@ impl Folder {
         let why = if names.iter().all(|name| is_spare(name)) {
             return Ok(false);
         } else if names.iter().any(|name| Shard::of_folder(name).is_some()) {
-            "holds the shards of a run; give --shard or --merge, or choose another --run-name"
+            "holds the shards of a run; give --shard or --merge, or choose another --name"
         } else if !is_ours {
-            "has files that `clotho batch` did not write; choose another --run-name"
+            "has files that `clotho batch` did not write; choose another --name"
         } else if !resume {
-            "holds a run already; add --resume to go on with it, or choose another --run-name"
+            "holds a run already; add --resume to go on with it, or choose another --name"
         } else {
             return Ok(true);
         };
@@ -95,15 +95,12 @@ impl Folder {
         if is_resumed {
             let earlier = Self::open(path)?.manifest;
             let refuse = |why| {
-                AppError::Input(format!(
-                    "cannot resume {}: {why}, or choose another --run-name",
-                    path.display()
-                ))
+                AppError::Input(format!("cannot resume {}: {why}, or choose another --name", path.display()))
             };
             if let Some(change) = earlier.terms.change(&manifest.terms) {
                 return Err(refuse(format!("{change} since the checkpoint; put that back")));
             } else if manifest.total_prompts < earlier.total_prompts {
-                return Err(refuse(format!("it has {} prompts; raise --max-samples", earlier.total_prompts)));
+                return Err(refuse(format!("it has {} prompts; raise --items", earlier.total_prompts)));
             }
             manifest.seconds = earlier.seconds;
         }
@@ -122,7 +119,7 @@ impl Folder {
         let mut found = Vec::from_iter(names(root).iter().filter_map(|name| Shard::of_folder(name)));
         found.retain(|shard| root.join(shard.folder()).join(MANIFEST).exists());
         let Some(&Shard { count, .. }) = found.first() else {
-            return refuse("it has neither rows nor shards; check --run-name and --output-dir".into());
+            return refuse("it has neither rows nor shards; check --name and --output-dir".into());
         };
         if let Some(other) = found.iter().find(|shard| shard.count != count) {
             return refuse(format!("it has shards of {count} and of {}; move one kind away", other.count));
@@ -138,8 +135,7 @@ impl Folder {
             shards.map(|shard| Self::open(&root.join(shard.folder()))).collect::<Result<Vec<_>>>()?;
         let first = &folders[0].manifest;
         for (index, Self { path, manifest, .. }) in folders.iter().enumerate() {
-            let sizes =
-                (first.total_prompts != manifest.total_prompts).then(|| "--max-samples has changed".into());
+            let sizes = (first.total_prompts != manifest.total_prompts).then(|| "--items has changed".into());
             if manifest.shard != Some(Shard { index, count }) {
                 return refuse(format!("{} is another shard than its name says; rename it", path.display()));
             } else if let Some(change) = first.terms.change(&manifest.terms).or(sizes) {

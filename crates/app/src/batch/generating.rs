@@ -124,7 +124,7 @@ impl Shift<'_> {
     fn groups(&self, prompts: Prompts) -> impl Iterator<Item = Group> {
         let group = |(number, item): (usize, Item)| {
             let seed = |sample| Rng::at(&[self.settings.seed, number as u64, sample as u64]).next_u64();
-            Group { number, item, seeds: (0..self.settings.samples_per_prompt.get()).map(seed).collect() }
+            Group { number, item, seeds: (0..self.settings.group_size.get()).map(seed).collect() }
         };
         let items = prompts.into_items().map_while(|item| self.unless_faulty(item));
         items
@@ -223,7 +223,7 @@ impl Shift<'_> {
 
     fn checkpoint(&self) -> Result<()> {
         let ledger = self.state().ledger.clone();
-        ledger.save(&self.folder.path, &self.settings.run_name, &self.folder.manifest)?;
+        ledger.save(&self.folder.path, &self.settings.name, &self.folder.manifest)?;
         self.folder.save(self.seconds())
     }
 

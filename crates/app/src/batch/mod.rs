@@ -74,11 +74,12 @@ impl App {
     pub fn batch(&self, request: &Request) -> Result<Batched> {
         let mut settings: Settings = self.section("batch", &request.settings)?;
         settings.env_config.extend(request.env_changes.clone());
+        settings.rubric = settings.rubric.as_deref().map(crate::judging::read_rubric).transpose()?;
         let (root, (dataset, model)) = (settings.root()?, settings.needs()?);
         let path = settings.shard.map_or(root.clone(), |shard| root.join(shard.folder()));
         Folder::check(&path, settings.resume)?;
         if settings.shard.is_some() && Folder::holds_rows(&root) {
-            let cure = "choose another --run-name, or leave out --shard";
+            let cure = "choose another --name, or leave out --shard";
             return Err(AppError::Input(format!("{} is a run without shards; {cure}", root.display())));
         }
         if settings.shard.is_some() && request.delivery.push.is_some() {
@@ -115,7 +116,7 @@ impl App {
             request.api_key.clone(),
         )?;
         let statistics =
-            merge::merge(std::slice::from_ref(&folder), &path, &settings.run_name, settings.filters())?.0;
+            merge::merge(std::slice::from_ref(&folder), &path, &settings.name, settings.filters())?.0;
         self.hand_over(&path, statistics, stopped, (&settings, &request.delivery))
     }
 
@@ -131,8 +132,8 @@ impl App {
         let has_filters = layers.iter().flat_map(|(changes, _)| changes).any(is_filter);
         let filters = if has_filters { settings.filters() } else { folders[0].manifest.filters };
         filters.check(folders[0].manifest.terms.rewards.is_some())?;
-        let (statistics, ledger) = merge::merge(&folders, &root, &settings.run_name, filters)?;
-        ledger.save(&root, &settings.run_name, &folders[0].manifest)?;
+        let (statistics, ledger) = merge::merge(&folders, &root, &settings.name, filters)?;
+        ledger.save(&root, &settings.name, &folders[0].manifest)?;
         for folder in &folders {
             let left = folder.manifest.prompts().filter(|&index| !ledger.is_done(index)).count();
             if left > 0 {
@@ -160,7 +161,7 @@ impl App {
         if statistics.usage.estimated {
             self.warn("the endpoint did not count all its tokens, so some are estimated, at 4 bytes each");
         }
-        let (paths, tags) = (vec![path.clone()], vec!["batch".into(), settings.run_name.clone()]);
+        let (paths, tags) = (vec![path.clone()], vec!["batch".into(), settings.name.clone()]);
         let import = importing::Request { paths, tools: None, tags, strict: false, watch: false };
         let recorded = (settings.record && statistics.kept > 0).then(|| self.import(&import)).transpose()?;
         let facts = [
@@ -206,7 +207,7 @@ impl Terms {
             tools: BTreeSet::from_iter(tools),
             rewards: rewards.map(|rewards| format!("{:x}", Sha256::digest(rewards.to_string()))),
             batch_size: settings.batch_size,
-            samples_per_prompt: settings.samples_per_prompt,
+            group_size: settings.group_size,
             seed: settings.seed,
         }
     }

@@ -21,9 +21,9 @@ use crate::{App, AppError, Event, Result};
 const MOST_NAMED: usize = 20;
 
 pub(super) struct Prompts {
-    /// In all shards together, and within --max-samples.
+    /// In all shards together, and within --items.
     pub total: usize,
-    /// Of every usable row, so that --max-samples can be raised later.
+    /// Of every usable row, so that --items can be raised later.
     pub fingerprint: String,
     pub skipped: usize,
     pub with_images: usize,
@@ -39,7 +39,7 @@ impl Prompts {
         settings: &Settings,
     ) -> Result<Self> {
         let (shard, most) =
-            (settings.shard.unwrap_or(Shard::WHOLE), settings.max_samples.map_or(usize::MAX, NonZero::get));
+            (settings.shard.unwrap_or(Shard::WHOLE), settings.items.map_or(usize::MAX, NonZero::get));
         let mut spool = BufWriter::new(tempfile::tempfile().map_err(no_room)?);
         let (mut hash, mut usable) = (Sha256::new(), 0);
         let (mut skipped, mut first_skipped, mut with_images, mut first_image) = (0, None, 0, None);

@@ -23,11 +23,11 @@ const MOST_SAMPLES: usize = 1024;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Settings {
-    pub dataset_file: Option<PathBuf>,
-    pub run_name: String,
+    pub data: Option<PathBuf>,
+    pub name: String,
     pub output_dir: PathBuf,
     pub batch_size: NonZero<usize>,
-    pub max_samples: Option<NonZero<usize>>,
+    pub items: Option<NonZero<usize>>,
     pub shard: Option<Shard>,
     pub resume: bool,
     pub strict: bool,
@@ -38,7 +38,7 @@ pub(crate) struct Settings {
     pub model: Option<String>,
     pub base_url: Option<String>,
     pub key_env: Option<String>,
-    num_workers: Option<NonZero<usize>>,
+    concurrency: Option<NonZero<usize>>,
     pub max_retries: u32,
     pub max_tokens: Option<NonZero<usize>>,
     pub temperature: Option<f32>,
@@ -61,12 +61,12 @@ pub(crate) struct Settings {
     pub env_config: Map<String, Value>,
     python: Option<PathBuf>,
     reward: Option<RewardName>,
-    rubric: Option<String>,
+    pub rubric: Option<String>,
     judge_model: Option<String>,
     judge_base_url: Option<String>,
     judge_key_env: Option<String>,
 
-    pub samples_per_prompt: NonZero<usize>,
+    pub group_size: NonZero<usize>,
     keep_best: Option<NonZero<usize>>,
     min_reward: Option<f32>,
     require_reasoning: bool,
@@ -106,11 +106,11 @@ pub struct Shard {
 impl Default for Settings {
     fn default() -> Self {
         Self {
-            dataset_file: None,
-            run_name: String::new(),
+            data: None,
+            name: String::new(),
             output_dir: "data".into(),
             batch_size: NonZero::new(100).expect("100 is not zero"),
-            max_samples: None,
+            items: None,
             shard: None,
             resume: false,
             strict: false,
@@ -120,7 +120,7 @@ impl Default for Settings {
             model: None,
             base_url: None,
             key_env: None,
-            num_workers: None,
+            concurrency: None,
             max_retries: 8,
             max_tokens: None,
             temperature: None,
@@ -145,7 +145,7 @@ impl Default for Settings {
             judge_model: None,
             judge_base_url: None,
             judge_key_env: None,
-            samples_per_prompt: NonZero::<usize>::MIN,
+            group_size: NonZero::<usize>::MIN,
             keep_best: None,
             min_reward: None,
             require_reasoning: false,
@@ -158,32 +158,32 @@ impl Default for Settings {
 impl Settings {
     /// The run's folder.
     pub fn root(&self) -> Result<PathBuf> {
-        if is_plain_name(&self.run_name) {
-            return Ok(self.output_dir.join(&self.run_name));
+        if is_plain_name(&self.name) {
+            return Ok(self.output_dir.join(&self.name));
         }
         let cure = "give one of letters, digits, `.`, `_` and `-`, and any folder as --output-dir";
-        Err(AppError::Input(match self.run_name.as_str() {
-            "" => format!("there is no --run-name; {cure}"),
-            name => format!("--run-name is `{name:.80}`; {cure}"),
+        Err(AppError::Input(match self.name.as_str() {
+            "" => format!("there is no --name; {cure}"),
+            name => format!("--name is `{name:.80}`; {cure}"),
         }))
     }
 
     /// The dataset and the model, if the settings fit together.
     pub fn needs(&self) -> Result<(&Path, &str)> {
         let exceeds = |value: Option<NonZero<usize>>, most| value.is_some_and(|value| value.get() > most);
-        let refusal = match (&self.dataset_file, &self.model) {
-            (None, _) => "there is no --dataset-file; give a file whose rows have a `prompt`".into(),
+        let refusal = match (&self.data, &self.model) {
+            (None, _) => "there is no --data; give a file whose rows have a `prompt`".into(),
             (_, None) => "no model is named; give --model, and --base-url if it is at an endpoint".into(),
-            _ if exceeds(self.num_workers, MOST_WORKERS) => {
-                format!("--num-workers is at most {MOST_WORKERS}; use --shard for more")
+            _ if exceeds(self.concurrency, MOST_WORKERS) => {
+                format!("--concurrency is at most {MOST_WORKERS}; use --shard for more")
             }
-            _ if exceeds(Some(self.samples_per_prompt), MOST_SAMPLES) => {
-                format!("--samples-per-prompt is at most {MOST_SAMPLES}; lower it")
+            _ if exceeds(Some(self.group_size), MOST_SAMPLES) => {
+                format!("--group-size is at most {MOST_SAMPLES}; lower it")
             }
             _ if self.temperature.is_some_and(|it| it < 0.0) => {
                 "--temperature cannot be negative; try 1".into()
             }
-            _ if self.temperature == Some(0.0) && self.samples_per_prompt.get() > 1 => {
+            _ if self.temperature == Some(0.0) && self.group_size.get() > 1 => {
                 "at --temperature 0 the samples of a prompt would all be the same; try 1".into()
             }
             _ if self.reward.is_some() && self.rubric.is_some() => {
@@ -227,7 +227,7 @@ impl Settings {
     }
 
     pub fn workers(&self) -> NonZero<usize> {
-        self.num_workers.unwrap_or(if self.base_url.is_some() { REMOTE_WORKERS } else { LOCAL_WORKERS })
+        self.concurrency.unwrap_or(if self.base_url.is_some() { REMOTE_WORKERS } else { LOCAL_WORKERS })
     }
 
     pub(super) fn filters(&self) -> Filters {

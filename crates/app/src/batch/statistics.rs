@@ -31,7 +31,7 @@ pub struct Statistics {
     pub finished_prompts: usize,
     pub failed_prompts: usize,
     pub skipped_lines: usize,
-    pub samples_per_prompt: usize,
+    pub group_size: usize,
     /// In the batch files, and of those, in `trajectories.jsonl`.
     pub rows: usize,
     pub kept: usize,
@@ -113,7 +113,7 @@ impl Tally {
             finished_prompts: ledger.done,
             failed_prompts: ledger.failed(),
             skipped_lines: first.skipped_lines,
-            samples_per_prompt: first.terms.samples_per_prompt.get(),
+            group_size: first.terms.group_size.get(),
             rows: self.all.rows,
             kept: self.kept.rows,
             left_out: self.left_out,

@@ -51,7 +51,7 @@ impl Plan {
             let (outputs, metrics) = (vec![output.clone()], beside(&output, "_metrics.json"));
             Self { inputs: vec![input.clone()], output, is_folder: false, outputs, file_format, metrics }
         } else {
-            return Err(refusal(input, "no such file or folder; check --input"));
+            return Err(refusal(input, "no such file or folder; check --data"));
         };
         let is_empty_folder = fs::read_dir(&plan.output).is_ok_and(|mut entries| entries.next().is_none());
         let is_taken = plan.output.symlink_metadata().is_ok() && !(plan.is_folder && is_empty_folder);

@@ -10,7 +10,7 @@ use clotho_core::{Message, Policy};
 use clotho_envs::judge::{Reviewer, Rules};
 use serde::Serialize;
 
-pub(crate) use self::settings::Settings;
+pub(crate) use self::settings::{Settings, read_rubric};
 use self::sitting::Sitting;
 use crate::models::Work;
 use crate::{Agreement, App, Filter, Overrides, Remote, Result};
@@ -29,7 +29,7 @@ pub struct Docket {
     /// Also what this judge has rated before.
     pub again: bool,
     /// Then new conversations, until the interrupt.
-    pub follow: bool,
+    pub watch: bool,
 }
 
 /// The counts are of trajectories, each by what last came of it.

@@ -49,25 +49,28 @@ impl Settings {
         }
     }
 
-    /// A mistyped path must not be taken for the rubric's text.
     pub fn rubric(&self) -> Result<Rubric> {
-        let Some(given) = &self.rubric else { return Ok(Rubric(None)) };
-        let path = Path::new(given);
-        let is_typed = path.extension().is_some_and(|it| ["md", "txt"].iter().any(|known| it == *known));
-        let is_word = !given.contains(char::is_whitespace) && given.is_ascii();
-        let is_named = is_word && given.trim_end_matches('.').contains(['/', '.']);
-        let text = if path.is_file() || is_typed || is_named {
-            clotho_datasets::read_text(path).map_err(|error| {
-                AppError::Input(format!(
-                    "cannot read the rubric {given}: {error}; check the path, or give its text"
-                ))
-            })?
-        } else {
-            given.clone()
-        };
-        match text.trim() {
-            "" => Err(AppError::Input("the rubric is empty; say in it what is good and what is bad".into())),
-            text => Ok(Rubric(Some(text.replace("\r\n", "\n")))),
-        }
+        self.rubric.as_deref().map(read_rubric).transpose().map(Rubric)
+    }
+}
+
+/// From its file or its text. A mistyped path must not be taken for the text.
+pub fn read_rubric(given: &str) -> Result<String> {
+    let path = Path::new(given);
+    let is_typed = path.extension().is_some_and(|it| ["md", "txt"].iter().any(|known| it == *known));
+    let is_word = !given.contains(char::is_whitespace) && given.is_ascii();
+    let is_named = is_word && given.trim_end_matches('.').contains(['/', '.']);
+    let text = if path.is_file() || is_typed || is_named {
+        clotho_datasets::read_text(path).map_err(|error| {
+            AppError::Input(format!(
+                "cannot read the rubric {given}: {error}; check the path, or give its text"
+            ))
+        })?
+    } else {
+        given.to_owned()
+    };
+    match text.trim() {
+        "" => Err(AppError::Input("the rubric is empty; say in it what is good and what is bad".into())),
+        text => Ok(text.replace("\r\n", "\n")),
     }
 }

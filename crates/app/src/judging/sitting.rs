@@ -70,7 +70,7 @@ impl<'a> Sitting<'a> {
     }
 
     pub fn hold(mut self, judge: &mut dyn Judge) -> Result<Judged> {
-        let Docket { filter, again, follow, .. } = self.docket;
+        let Docket { filter, again, watch, .. } = self.docket;
         let mut due = if *again {
             let all = self.archive.list(filter, 0, usize::MAX)?.trajectories;
             all.iter().rev().map(|summary| summary.id).collect()
@@ -107,7 +107,7 @@ impl<'a> Sitting<'a> {
             if self.app.interrupt.is_raised() {
                 break;
             }
-            if !self.docket.follow {
+            if !self.docket.watch {
                 self.app.tell(Event::Counting { label: "Judging", done, total: Some(due.len()) });
             }
             let cases = self.load(ids)?;
@@ -130,7 +130,7 @@ impl<'a> Sitting<'a> {
             let idle = Timestamp::now().duration_since(case.summary.updated).abs();
             if case.summary.tags.iter().any(|tag| tag == OWN_TAG) {
                 self.heard.insert(*id, (Fate::Skipped, case.summary.updated));
-            } else if !self.docket.follow || idle >= self.quiet {
+            } else if !self.docket.watch || idle >= self.quiet {
                 cases.push(case);
             }
         }
@@ -179,7 +179,7 @@ impl<'a> Sitting<'a> {
     }
 
     fn pronounce(&self, id: TrajectoryId, turn: TurnId, verdict: Verdict, note: String) -> Feedback {
-        if self.docket.follow {
+        if self.docket.watch {
             let line = format!("{id} {verdict}: {}", note.lines().next().unwrap_or_default());
             self.app.tell(Event::Notice(&self.redactor.text(&line)));
         }
@@ -195,7 +195,7 @@ impl<'a> Sitting<'a> {
     fn fail(&mut self, id: TrajectoryId, fate: Fate, cause: &str) -> Fate {
         let cause = self.redactor.text(cause).into_owned();
         self.failures += 1;
-        if self.docket.follow || self.failures <= MOST_NAMED {
+        if self.docket.watch || self.failures <= MOST_NAMED {
             self.app.warn(format!("trajectory {id} was not judged: {cause}"));
         }
         self.last_failure = Some(cause);
@@ -231,7 +231,7 @@ impl<'a> Sitting<'a> {
     }
 
     fn close(mut self) -> Result<Judged> {
-        if self.app.interrupt.is_raised() && !self.docket.follow {
+        if self.app.interrupt.is_raised() && !self.docket.watch {
             return Err(AppError::Failed(
                 "interrupted; the ratings so far are kept, so run again to go on".into(),
             ));

@@ -77,7 +77,7 @@ impl Conversation {
         let turns = episode.replies.len();
         let why = match episode.next {
             Next::Ended(Ending::TurnLimit) => {
-                format!("the model had no answer after {turns} turns; raise --max-iterations")
+                format!("the model had no answer after {turns} turns; raise --max-turns")
             }
             Next::Ended(Ending::CutOff) => {
                 "the model's turn was cut off; raise --max-tokens, or use a model with a longer context"

@@ -68,7 +68,7 @@ impl Folder {
                 }
                 _ => rows.push(Saved { facts, span }),
             }
-            if rows.len() == terms.samples_per_prompt.get() {
+            if rows.len() == terms.group_size.get() {
                 visit(&std::mem::take(&mut rows));
             }
             Ok(rows.is_empty())

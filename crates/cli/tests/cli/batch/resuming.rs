@@ -115,7 +115,7 @@ fn a_run_is_never_overwritten_nor_resumed_on_other_terms() {
         ("--resume --seed 1", "--seed has changed from 0 to 1"),
         ("--resume --batch_size 3", "--batch-size has changed"),
         ("--resume --distribution terminal_only", "--distribution has changed"),
-        ("--resume --max_samples 1", "raise --max-samples"),
+        ("--resume --max_samples 1", "raise --items"),
         ("--resume --shard 0/2", "without shards"),
     ] {
         desk.batch(flags, &model).fails(2, &[cause]);

@@ -48,5 +48,5 @@ fn it_trains_and_answers_but_starts_no_run_unasked() {
     let answers = ask("", "Train\nn\nTrain after all\nY\n").ok()["answers"].take();
     assert_eq!(answers[1]["answer"], answered["answer"]);
     assert!(messages(&model.seen().last().unwrap().body).iter().any(|message| message["content"] == "Train"));
-    ask("Train --max-iterations 1", "").fails(1, &["--max-iterations"]);
+    ask("Train --max-iterations 1", "").fails(1, &["--max-turns"]);
 }
