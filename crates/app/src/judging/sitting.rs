@@ -77,23 +77,23 @@ impl<'a> Sitting<'a> {
         } else {
             self.archive.unjudged(filter, &self.name)?
         };
-        if *follow {
-            let notice = format!("Following new conversations as `{}`. Ctrl-C stops.", self.name);
+        if *watch {
+            let notice = format!("Watching for new conversations as `{}`. Ctrl-C stops.", self.name);
             self.app.tell(Event::Notice(&notice));
         }
         loop {
             let outage = self.hear(judge, &due)?;
             let rated = self.count(|fate| matches!(fate, Fate::Rated(_) | Fate::Blamed));
-            let has_failed = if *follow { outage > 0 } else { self.failures > 0 };
+            let has_failed = if *watch { outage > 0 } else { self.failures > 0 };
             if has_failed && rated == 0 {
                 return Err(self.give_up("nothing could be judged".into()));
             }
-            if !*follow && outage > self.batch {
+            if !*watch && outage > self.batch {
                 return Err(
                     self.give_up(format!("stopped after rating {rated}; run again to judge the rest"))
                 );
             }
-            if !*follow || !self.wait(if outage > 0 { POLLS_AFTER_OUTAGE } else { 1 }) {
+            if !*watch || !self.wait(if outage > 0 { POLLS_AFTER_OUTAGE } else { 1 }) {
                 return self.close();
             }
             due = self.news()?;
