@@ -54,8 +54,20 @@ pub(crate) fn write_text(path: &Path, text: &str) -> Result<()> {
 }
 
 pub(crate) fn read_record<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    read_versioned(path, "its folder")
+}
+
+/// For a record whose folder holds other things, which nobody should be told to delete.
+pub(crate) fn read_lone_record<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    read_versioned(path, "it")
+}
+
+fn read_versioned<T: DeserializeOwned>(path: &Path, disposable: &str) -> Result<T> {
     let damaged = |error| {
-        AppError::Input(format!("{} is damaged ({error}); restore it, or delete its folder", path.display()))
+        AppError::Input(format!(
+            "{} is damaged ({error}); restore it, or delete {disposable}",
+            path.display()
+        ))
     };
     let json: serde_json::Value =
         serde_json::from_slice(&fs::read(path).map_err(AppError::io(path))?).map_err(damaged)?;

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::files::{parent, read_record, write_record, write_text};
+use crate::files::{parent, read_lone_record, write_record, write_text};
 use crate::home::hermes_home;
 use crate::{App, AppError, Result};
 
@@ -63,7 +63,7 @@ impl App {
         let folder = folder.ok_or_else(|| AppError::Input("found no home folder; give --output".into()))?;
         let (record, mut done) = (folder.join(RECEIPT), Installed { folder, ..Installed::default() });
         let mut receipt: Receipt =
-            record.exists().then(|| read_record(&record)).transpose()?.unwrap_or_default();
+            record.exists().then(|| read_lone_record(&record)).transpose()?.unwrap_or_default();
         let digest = |bytes: &[u8]| format!("{:x}", Sha256::digest(bytes));
         for (name, text) in SKILLS {
             let path = done.folder.join(name).join("SKILL.md");

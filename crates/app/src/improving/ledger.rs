@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Plan, method};
-use crate::files::{create_private, read_record, write_record};
+use crate::files::{create_private, read_lone_record, write_record};
 use crate::gate::{Decision, Live};
 use crate::home::Home;
 use crate::{App, AppError, Result, RunInfo, Status};
@@ -48,9 +48,7 @@ impl Ledger {
 
     pub fn read(home: &Home) -> Result<Option<Self>> {
         let file = path(home, "json");
-        // The usual cure, deleting the record's folder, would here be the whole home.
-        let damaged = |error: AppError| AppError::Input(error.to_string().replace("its folder", "it"));
-        file.exists().then(|| read_record(&file).map_err(damaged)).transpose()
+        file.exists().then(|| read_lone_record(&file)).transpose()
     }
 
     pub fn write(&self, home: &Home) -> Result<()> {
