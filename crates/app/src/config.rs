@@ -91,6 +91,11 @@ pub(crate) fn apply<T: Serialize + DeserializeOwned>(
     Ok(settings)
 }
 
+/// A setting may be spelt as its flag is, or as Atropos has it.
+pub(crate) fn usual_name(name: &str) -> String {
+    name.trim().replace('-', "_").replace("use_wandb", "wandb")
+}
+
 pub(crate) fn is_sectioned(file: &Path) -> Result<bool> {
     Ok(has_sections(&read(file)?))
 }

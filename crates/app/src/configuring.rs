@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use crate::config::{self, SECTIONS};
+use crate::config::{self, SECTIONS, usual_name};
 use crate::files::{create_private, read_text, write_text};
 use crate::{App, AppError, Overrides, Result};
 
@@ -90,11 +90,7 @@ impl App {
             lines =
                 edit(&Vec::from_iter(lines.iter().map(String::as_str)), &[places[0], "key_env"], None, "");
         }
-        let edited = lines.join(
-            "
-",
-        ) + "
-";
+        let edited = lines.join("\n") + "\n";
         let read = serde_saphyr::from_str::<Value>(&edited).ok();
         let found = read.map(|all| {
             places
@@ -163,10 +159,6 @@ impl App {
 
 fn read_or_empty(path: &Path) -> Result<String> {
     if path.exists() { read_text(path) } else { Ok(String::new()) }
-}
-
-fn usual_name(name: &str) -> String {
-    name.trim().replace('-', "_").replace("use_wandb", "wandb")
 }
 
 /// Replaces, adds or removes the entry at `keys` in a YAML mapping. `usual` is the indent of an empty one.

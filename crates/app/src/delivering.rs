@@ -1,6 +1,5 @@
 //! What follows once a dataset's rows are written: a table, a card, and a push to the hub.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -108,7 +107,7 @@ impl App {
         let path = Some(output.join(README)).filter(|readme| output.is_dir() && !readme.exists());
         let path = path.unwrap_or_else(|| files[0].with_extension("card.md"));
         let card = self.redacted(&card);
-        files::write_whole(&path, |file| file.write_all(card.as_bytes()).map_err(AppError::io(&path)))?;
+        files::write_text(&path, &card)?;
         done.card = Some(path.display().to_string());
 
         let Some(id) = repo else { return Ok(done) };

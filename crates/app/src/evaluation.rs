@@ -9,7 +9,6 @@ use clotho_envs::{Environment, Item, Limits, Purpose, RewardName, Rollout, Rule}
 use clotho_train::Score;
 use serde::Serialize;
 
-use crate::adapters::Origin;
 use crate::corpus::Corpus;
 use crate::models::Located;
 use crate::player::{Player, Seat};
@@ -159,9 +158,7 @@ fn examples(items: &[Item], rollouts: &[Rollout]) -> Vec<Example> {
 /// An adapter that had held-out items from elsewhere was trained on all of its data, the usual
 /// held-out share included.
 fn refuse_seen_items(env: &str, settings: &Settings, model: &Located) -> Result<()> {
-    let Some(origin) = model.adapter.as_ref().map(|(dir, _)| Origin::read(dir)).transpose()?.flatten() else {
-        return Ok(());
-    };
+    let Some(origin) = model.origin()? else { return Ok(()) };
     let file = |name: &str| Path::new(name).canonicalize().ok();
     let is_same_file = file(env).is_some() && file(env) == file(&origin.env);
     match origin.config.eval_data {

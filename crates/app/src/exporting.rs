@@ -98,7 +98,7 @@ impl App {
             })?,
         };
         if let Some((recipe, (file, text))) = recipe.as_ref().zip(script) {
-            files::write_whole(&file, |draft| draft.write_all(text.as_bytes()).map_err(AppError::io(&file)))?;
+            files::write_text(&file, &text)?;
             let file = file.display().to_string();
             done.recipe = Some(Written { trainer: recipe.trainer, file, command: recipe.command() });
         }

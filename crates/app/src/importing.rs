@@ -7,6 +7,7 @@ use clotho_core::{Role, Tools, Transcript};
 use clotho_datasets::{BadRow, ReadError, Transcripts, read_tools};
 use serde::Serialize;
 
+use crate::delivering::{refusal, unreadable};
 use crate::{Added, App, AppError, Archive, Event, Forgotten, Result};
 
 /// A batch is one transaction, and `serve` waits for it to record.
@@ -74,7 +75,7 @@ impl App {
     fn vet(&self, Request { paths, strict, watch, .. }: &Request) -> Result<()> {
         let mut counts = Imported::default();
         for path in paths {
-            let refuse = |why| Err(AppError::Input(format!("{}: {why}", path.display())));
+            let refuse = |why: &str| Err(refusal(path, why));
             let is_pipe = path.exists() && !path.is_file() && !path.is_dir();
             let transcripts = (!is_pipe).then(|| Transcripts::open(path)).transpose().map_err(unreadable)?;
             match transcripts {
@@ -232,8 +233,4 @@ impl Imported {
     fn so_far(&self) -> String {
         format!("What came before is imported ({} added), and importing again will not repeat it", self.added)
     }
-}
-
-fn unreadable(error: ReadError) -> AppError {
-    AppError::Input(error.to_string())
 }

@@ -14,6 +14,7 @@ use clotho_engine::{
 };
 use clotho_remote::{Repo, RepoKind};
 
+use crate::adapters::Origin;
 use crate::gate::{Live, missing_live};
 use crate::home::is_plain_name;
 use crate::machine::{self, GB};
@@ -186,6 +187,11 @@ impl Located {
     pub fn check_runs_here(&self) -> Result<()> {
         let refuse = |why| Err(AppError::Input(format!("{why}. A Tinker server may have it: see --backend")));
         self.unsupported.as_ref().map_or(Ok(()), refuse)
+    }
+
+    /// Where its adapter came from, if it has one that Clotho trained.
+    pub fn origin(&self) -> Result<Option<Origin>> {
+        self.adapter.as_ref().map_or(Ok(None), |(dir, _)| Origin::read(dir))
     }
 
     /// Downloads the base model's weights if need be, and reads them.

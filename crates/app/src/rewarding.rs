@@ -1,7 +1,7 @@
 //! Reward models: adapters that `train reward` made, which score replies and cannot write them.
 
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use clotho_chat::Conversation;
 use clotho_core::{Interrupt, Role, StopReason, TokenId, Tools};
@@ -13,7 +13,7 @@ use crate::adapters::Origin;
 use crate::models::{Located, Opened, Work};
 use crate::settings::Settings;
 use crate::task::check_tokens;
-use crate::{App, AppError, Lineage, Result};
+use crate::{App, AppError, Lineage, Result, lock};
 
 /// The words whose tokens stand for a good reply and a bad one. Existing reward models depend on them.
 const VERDICTS: [&str; 2] = ["yes", "no"];
@@ -120,7 +120,7 @@ impl RewardModel for Scorer {
     fn rate(&self, episodes: &[&Episode]) -> Vec<Result<f32, RewardError>> {
         let encoded = Vec::from_iter(episodes.iter().map(|episode| self.encode(episode)));
         let sound = Vec::from_iter(encoded.iter().flatten().map(Vec::as_slice));
-        let mut backend = self.backend.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut backend = lock(&self.backend);
         let (chances, mut scored) = (self.verdicts.chances(backend.as_mut(), &sound), 0);
         let mut next = || {
             scored += 1;

@@ -220,8 +220,7 @@ impl App {
             let preset = own.get("preset").and_then(|name| Preset::deserialize(name).ok());
             layers.extend(preset.map(|preset| (preset.changes(), file.clone())));
             let given = own.into_iter().filter(|(_, value)| !value.is_null());
-            let given =
-                given.map(|(key, value)| (key.replace('-', "_").replace("use_wandb", "wandb"), value));
+            let given = given.map(|(key, value)| (config::usual_name(&key), value));
             layers.push((given.collect(), file));
         }
         Ok(layers)

@@ -1,11 +1,11 @@
 //! What a thread needs of [`App`] to speak to the user.
 
 use std::collections::HashSet;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use clotho_core::{Interrupt, Redactor};
 
-use crate::{App, Event, Observer, Result};
+use crate::{App, Event, Observer, Result, lock};
 
 /// Different warnings that are each told once. Beyond that, a log would hold nothing else.
 const MOST_WARNINGS: usize = 100;
@@ -40,7 +40,7 @@ impl Voice {
 
     /// Warnings that differ only in their figures are the same.
     pub fn warn_once(&self, text: &str) {
-        let mut told = self.told.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut told = lock(&self.told);
         if told.len() < MOST_WARNINGS && told.insert(text.replace(|c: char| c.is_ascii_digit(), "")) {
             self.warn(text);
         }

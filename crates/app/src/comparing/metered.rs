@@ -1,9 +1,11 @@
 //! A policy that times its replies.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use clotho_core::{Policy, PolicyError, Reply, ReplyRequest};
+
+use crate::lock;
 
 /// How long each reply was waited for, in seconds.
 #[derive(Clone, Default)]
@@ -19,7 +21,7 @@ impl<P: Policy + ?Sized> Policy for Metered<P> {
         let asked = Instant::now();
         let replies = self.policy.reply(requests)?;
         let waited = std::iter::repeat_n(asked.elapsed().as_secs_f64(), replies.len());
-        self.waits.0.lock().unwrap_or_else(PoisonError::into_inner).extend(waited);
+        lock(&self.waits.0).extend(waited);
         Ok(replies)
     }
 
@@ -30,7 +32,7 @@ impl<P: Policy + ?Sized> Policy for Metered<P> {
 
 impl Waits {
     pub fn median(&self) -> Option<f64> {
-        let mut waits = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut waits = lock(&self.0);
         waits.sort_by(f64::total_cmp);
         waits.get(waits.len() / 2).copied()
     }

@@ -15,7 +15,8 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use super::Skips;
-use crate::{App, AppError, Event, Filter, Result};
+use crate::delivering::unreadable;
+use crate::{App, Event, Filter, Result};
 
 /// A context with a good reply, a bad one, or both as a pair.
 #[derive(Clone)]
@@ -88,11 +89,8 @@ impl Cases {
         skips: &mut Skips,
     ) -> Result<Self> {
         let mut cases = Self::default();
-        // Looking must not create a store.
-        if !app.home.database().exists() {
-            return Ok(cases);
-        }
-        app.archive()?.each(&Filter::default(), |mut trajectory| {
+        let Some(mut archive) = app.existing_archive()? else { return Ok(cases) };
+        archive.each(&Filter::default(), |mut trajectory| {
             trajectory.ratings.retain(|rating| as_of.is_none_or(|as_of| rating.at <= as_of));
             trajectory.preferences.retain(|preference| as_of.is_none_or(|as_of| preference.at <= as_of));
             let times = trajectory.ratings.iter().map(|it| it.at);
@@ -105,7 +103,6 @@ impl Cases {
 
     /// Rows are read and redacted as `import` would, and are not stored.
     pub fn of_file(app: &App, path: &Path, objective: Objective, skips: &mut Skips) -> Result<Self> {
-        let unreadable = |error: clotho_datasets::ReadError| AppError::Input(error.to_string());
         let (mut cases, redactor) = (Self::default(), app.redactor()?);
         let mut transcripts = Transcripts::open(path).map_err(unreadable)?;
         while let Some(read) = transcripts.next() {

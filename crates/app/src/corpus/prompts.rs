@@ -24,9 +24,8 @@ impl App {
     /// With `until`, later turns are ignored, so that a resumed run sees what it began with.
     pub(crate) fn stored_prompts(&self, until: Option<TurnId>) -> Result<Prompts> {
         let (mut prompts, mut seen, mut trajectories) = (Prompts::default(), HashSet::new(), BTreeSet::new());
-        // Looking must not create a store.
-        if self.home.database().exists() {
-            self.archive()?.each(&Filter::default(), |trajectory| {
+        if let Some(mut archive) = self.existing_archive()? {
+            archive.each(&Filter::default(), |trajectory| {
                 if self.interrupt.is_raised() {
                     return Err(BackendError::Interrupted.into());
                 }

@@ -1,7 +1,6 @@
 //! Held-out prompts and a scorer, which two models sit in turn.
 
 use std::collections::{HashMap, HashSet};
-use std::path::Path;
 use std::sync::Arc;
 
 use clotho_chat::{ChatPolicy, answer_text};
@@ -14,7 +13,7 @@ use clotho_train::gate::{Findings, Tally, earned};
 use super::settings::Rules;
 use super::stored::{Known, Prompt, Quiz};
 use super::{Comparison, Replies, fewest};
-use crate::adapters::{Origin, trained_on};
+use crate::adapters::trained_on;
 use crate::corpus::{task_key, trim};
 use crate::models::{Located, Work};
 use crate::settings::Settings;
@@ -128,7 +127,7 @@ impl App {
         models: &[&Located],
     ) -> Result<Exam> {
         let (mut settings, mut door) = (rules.settings(self, None)?, Door::new(most, models)?);
-        settings.trim |= origin(models[0])?.is_some_and(|origin| origin.config.trim);
+        settings.trim |= models[0].origin()?.is_some_and(|origin| origin.config.trim);
         let prompts =
             Vec::from_iter(prompts.iter().filter(|it| scorer.can_score(it) && door.admits(&it.item)));
         let turns = prompts.iter().map(|prompt| (prompt.item.origin.clone(), prompt.turn)).collect();
@@ -175,7 +174,7 @@ impl App {
 
     /// Keeps the items that every model can take.
     fn fit_all(&self, items: Items, models: &[&Located], settings: &Settings) -> Result<Task> {
-        let teachers = origin(models[0])?.map(|it| it.learned_from.reward_models).unwrap_or_default();
+        let teachers = models[0].origin()?.map(|it| it.learned_from.reward_models).unwrap_or_default();
         for name in &items.reward_models {
             let run_id = self.adapter(name)?.origin.map(|origin| origin.run_id);
             if teachers.iter().any(|teacher| Some(&teacher.run_id) == run_id.as_ref()) {
@@ -335,9 +334,4 @@ impl Door {
 
 fn gain(replies: &Replies) -> f64 {
     replies.after_score - replies.before_score
-}
-
-fn origin(model: &Located) -> Result<Option<Origin>> {
-    let dir: Option<&Path> = model.adapter.as_ref().map(|(dir, _)| dir.as_path());
-    Ok(dir.map(Origin::read).transpose()?.flatten())
 }

@@ -29,6 +29,12 @@ struct Hearing {
     unasked: usize,
 }
 
+impl Hearing {
+    fn forgone(exam: Exam, attempt: Attempt) -> Self {
+        Self { unasked: exam.items().len(), exam, marks: Marks::default(), attempt, waiting: 0 }
+    }
+}
+
 impl Trial<'_> {
     pub fn hold(&self) -> Result<Decision> {
         let Self { app, rules, rival, candidate } = self;
@@ -85,13 +91,7 @@ impl Trial<'_> {
             }
         };
         if let Some(attempt) = self.hopeless(&exam)? {
-            return Ok(Hearing {
-                unasked: exam.items().len(),
-                exam,
-                marks: Marks::default(),
-                attempt,
-                waiting: 0,
-            });
+            return Ok(Hearing::forgone(exam, attempt));
         }
         // The share is taken before anything is seen, so that stopping a trial gains nothing.
         self.app.registry()?.spend(&self.rival.digest, |budget| budget.charge(&self.terms(&exam)))?;
@@ -112,13 +112,7 @@ impl Trial<'_> {
         let (earlier, round) =
             offered().and_then(|pairs| Ok((pairs.len(), self.next_round(prompts, &pairs)?)))?;
         if let Some(attempt) = self.hopeless(&round)?.filter(|_| earlier == 0) {
-            return Ok(Hearing {
-                unasked: round.items().len(),
-                exam: round,
-                marks: Marks::default(),
-                attempt,
-                waiting: 0,
-            });
+            return Ok(Hearing::forgone(round, attempt));
         }
         let so_far = tally(round)?;
         let interval = so_far.exam.compare(&so_far.marks, so_far.attempt.alpha()).tally;

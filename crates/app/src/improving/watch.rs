@@ -84,7 +84,7 @@ impl Watch<'_> {
     }
 }
 
-pub(super) fn is_interruption(error: &AppError) -> bool {
+fn is_interruption(error: &AppError) -> bool {
     match error {
         AppError::Run { cause, .. } => is_interruption(cause),
         other => matches!(other, AppError::Train(TrainError::Backend(BackendError::Interrupted))),

@@ -1,13 +1,13 @@
 //! The judge of the `judge:` section as a scorer: 1 for a reply that it calls good, and 0 for a bad one.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use clotho_core::Policy;
 use clotho_envs::judge::{Reviewer, Rubric};
 use clotho_envs::{Episode, JudgeChoice, RewardError, RewardModel};
 
 use super::Settings;
-use crate::{App, AppError, Overrides, Result};
+use crate::{App, AppError, Overrides, Result, lock};
 
 pub(crate) struct Jury {
     policy: Mutex<Box<dyn Policy + Send>>,
@@ -31,7 +31,7 @@ impl App {
 
 impl RewardModel for Jury {
     fn rate(&self, episodes: &[&Episode]) -> Vec<Result<f32, RewardError>> {
-        let mut policy = self.policy.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut policy = lock(&self.policy);
         let (max_tokens, max_bytes) = (self.settings.max_tokens.get(), self.settings.max_bytes.get());
         Reviewer { policy: policy.as_mut(), rubric: &self.rubric, max_tokens, max_bytes, fits: &|_| true }
             .score(episodes)
