@@ -106,10 +106,10 @@ pub(super) fn latex(Report { title, sections }: &Report) -> String {
 }
 
 fn plot(Chart { title, points, .. }: &Chart) -> String {
-    let shown = Vec::from_iter(points.iter().step_by(points.len().div_ceil(MOST_POINTS)));
+    let stride = points.len().div_ceil(MOST_POINTS);
+    let shown = Vec::from_iter(points.iter().step_by(stride));
     // A step without the figure is a gap, as on the page.
-    let gap = points.len().div_ceil(MOST_POINTS);
-    let stretches = Vec::from_iter(shown.chunk_by(|a, b| gap > 1 || b.0 == a.0 + 1));
+    let stretches = Vec::from_iter(shown.chunk_by(|a, b| stride > 1 || b.0 == a.0 + 1));
     let lines = joined(&stretches, "", |stretch| {
         let mark = if stretch.len() == 1 { "*, mark size=1pt" } else { "none" };
         let points = joined(stretch, " ", |(step, value)| format!("({step},{value:.4e})"));

@@ -38,7 +38,8 @@ enum Block {
 impl App {
     /// The file's ending chooses the form. By default it is `ID.html`.
     pub fn report_run(&self, run_id: Option<&str>, output: Option<&Path>) -> Result<Reported> {
-        let (detail, record) = (self.run(run_id)?, self.record(run_id)?);
+        let detail = self.run(run_id)?;
+        let record = self.record(Some(&detail.run.run_id))?;
         let path = output.map_or_else(|| format!("{}.html", record.run_id).into(), Path::to_owned);
         let config = self.redacted_json(&json!(detail.config));
         let mut report = Report::of(&detail, &record, &config)?;
