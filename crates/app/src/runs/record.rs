@@ -6,7 +6,6 @@ use clotho_train::Score;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::adapters::Origin;
 use crate::corpus::{Census, Lineage, STORE};
 use crate::course::{Course, Plan};
 use crate::feeding::Feed;
@@ -85,6 +84,10 @@ impl Record {
         for path in [&mut settings.data, &mut settings.eval_data].into_iter().flatten() {
             *path = absolute(path)?;
         }
+        // A bare name is looked up in PATH.
+        if let Some(python) = settings.python.as_mut().filter(|it| it.components().count() > 1) {
+            *python = absolute(python)?;
+        }
         let anywhere = |env: &str| match Path::new(env) {
             file if file.is_file() => absolute(file).map(|file| file.display().to_string()),
             _ => Ok(env.to_owned()),
@@ -135,8 +138,8 @@ impl Record {
             Course::Offline(corpus) => (corpus.skipped, None, Some(corpus)),
         };
         self.lineage = course.lineage().clone();
-        if let Some((parent, _)) = &model.adapter {
-            self.lineage.inherit(Origin::read(parent)?.map(|it| it.learned_from).unwrap_or_default());
+        if let Some(parent) = model.origin()? {
+            self.lineage.inherit(parent.learned_from);
         }
         (self.fingerprint, self.signature) = (course.fingerprint(), signature.clone());
         (self.data, self.as_of) =
