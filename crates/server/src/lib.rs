@@ -3,19 +3,19 @@
 pub mod atropos;
 mod body;
 mod door;
-pub mod error;
+mod error;
 mod feedback;
 mod guard;
 mod health;
-pub mod local;
-pub mod page;
+mod local;
+mod page;
 mod proxy;
 mod server;
 mod settings;
 mod tinker;
 mod upstream;
 
-pub use door::Door;
+pub use door::{Door, raised};
 pub use health::Status;
-pub use server::{Server, raised};
+pub use server::Server;
 pub use settings::Settings;

@@ -39,16 +39,6 @@ impl Default for Settings {
 }
 
 impl Settings {
-    pub(crate) fn address(&self) -> Result<SocketAddr, AppError> {
-        let ip = ip_of(&self.host).ok_or_else(|| {
-            AppError::Input(format!(
-                "--host is `{}`; give an IP address of this machine, or 0.0.0.0 for all of them",
-                self.host
-            ))
-        })?;
-        Ok(SocketAddr::new(ip, self.port))
-    }
-
     pub(crate) fn local(&self) -> Result<serving::Options, AppError> {
         if let Some(limit) = self.max_memory.filter(|limit| *limit <= 0.0) {
             return Err(AppError::Input(format!("--max-memory is {limit}; it must be above 0")));
@@ -65,6 +55,15 @@ impl Settings {
             max_length: self.max_length.map(NonZero::get),
         })
     }
+}
+
+pub(crate) fn address_of(host: &str, port: u16) -> Result<SocketAddr, AppError> {
+    let ip = ip_of(host).ok_or_else(|| {
+        AppError::Input(format!(
+            "--host is `{host}`; give an IP address of this machine, or 0.0.0.0 for all of them"
+        ))
+    })?;
+    Ok(SocketAddr::new(ip, port))
 }
 
 /// The address that a host stands for whatever DNS says: its own, if it is one, or `localhost`'s.

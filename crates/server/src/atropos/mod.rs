@@ -1,4 +1,6 @@
 //! The servers that speak Atropos: its trajectory API, and the policy of a run that environments feed.
+//!
+//! One thread moves the bytes of each, so their routes must do their work on others.
 
 mod body;
 mod routes;
@@ -11,8 +13,10 @@ use clotho_app::feeding::{Address, Port, Service};
 use clotho_app::queue::{Limits, Queue, Report};
 use clotho_app::{App, AppError, Interrupt};
 use serde::{Deserialize, Serialize};
+use tokio::runtime::Builder;
 
 use crate::door::Door;
+use crate::settings::address_of;
 
 const MB: f64 = (1 << 20) as f64;
 const MAX_BODY: f64 = 256.0 * MB;
@@ -53,10 +57,11 @@ pub fn listen(service: Service, Address { host, port, token }: Address) -> Resul
         Service::Api(queue) => routes::routes(queue, MAX_BODY as usize, false),
         Service::Policy(learner) => crate::local::learner::routes(learner),
     };
-    let (door, stop) = (Door::open(&host, port, token)?, Interrupt::default());
+    let (door, stop) = (Door::open(address_of(&host, port)?, token)?, Interrupt::default());
     let (url, number, until) = (door.url(), door.address().port(), stop.clone());
     // If it fails, no group comes, and the run says so.
-    let thread = std::thread::Builder::new().spawn(move || _ = door.serve(routes, &until));
+    let thread = std::thread::Builder::new()
+        .spawn(move || _ = door.serve(routes, &mut Builder::new_current_thread(), &until));
     let thread =
         thread.map_err(|error| AppError::Failed(format!("cannot start a server's thread: {error}")))?;
     Ok(Port { url, number, stop, thread: Some(thread) })
@@ -80,7 +85,7 @@ impl Api {
                 )));
             }
         }
-        let door = Door::open(&host, port, token.or_else(|| app.key("CLOTHO_TOKEN")))?;
+        let door = Door::open(address_of(&host, port)?, token.or_else(|| app.key("CLOTHO_TOKEN")))?;
         let limits = Limits { bytes: (max_queue * MB) as u64, patience: Duration::from_secs_f64(patience) };
         let queue = Arc::new(app.queue(&queue, limits)?);
         Ok(Self { app: Arc::clone(app), door, queue, max_body: (max_body * MB) as usize })
@@ -94,7 +99,7 @@ impl Api {
     pub fn run(self) -> Result<Report, AppError> {
         let routes =
             routes::routes(Arc::clone(&self.queue), self.max_body, !self.door.address().ip().is_loopback());
-        self.door.serve(routes, self.app.interrupt())?;
+        self.door.serve(routes, &mut Builder::new_current_thread(), self.app.interrupt())?;
         Ok(self.queue.close())
     }
 }
