@@ -17,7 +17,7 @@ use super::prompts::Prompts;
 use super::row::{Scribe, Tokens, now};
 use super::settings::Settings;
 use crate::task::count;
-use crate::{App, AppError, Event, Result};
+use crate::{App, AppError, Event, Result, lock};
 
 const SHOW_EVERY: Duration = Duration::from_millis(200);
 const CHECKPOINT_EVERY: Duration = Duration::from_secs(5);
@@ -237,7 +237,7 @@ impl Shift<'_> {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 }
 

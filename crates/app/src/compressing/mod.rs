@@ -186,10 +186,7 @@ impl Job<'_> {
         let Plan { output, outputs, is_folder, .. } = self.plan;
         let metrics_file =
             Some(&self.plan.metrics).filter(|_| self.settings.metrics.enabled && !self.request.dry_run);
-        let write_metrics = |path: &Path| {
-            let text = format!("{:#}\n", self.metrics());
-            files::write_whole(path, |file| file.write_all(text.as_bytes()).map_err(AppError::io(path)))
-        };
+        let write_metrics = |path: &Path| files::write_text(path, &format!("{:#}\n", self.metrics()));
         if self.request.dry_run {
             (0..outputs.len()).try_for_each(|index| self.convert(index, io::sink()))?;
         } else if *is_folder {

@@ -1,8 +1,8 @@
 //! The model that writes summaries, local or behind an endpoint.
 
 use std::num::NonZero;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use clotho_core::{Message, Policy, PolicyError, ReplyRequest, Role, StopReason, split_thinking};
@@ -10,7 +10,7 @@ use clotho_datasets::compress::Summary;
 use clotho_remote::Retry;
 
 use super::settings::{Settings, Summarization};
-use crate::{App, AppError, Remote, Result};
+use crate::{App, AppError, Remote, Result, lock};
 
 /// After this many failures in a row the summariser is down, and each further row would wait in vain.
 const MOST_FAILURES: usize = 100;
@@ -91,7 +91,7 @@ impl Summariser {
             seed: self.seed,
             ..ReplyRequest::new(&messages, self.max_tokens)
         };
-        let mut policy = self.policy.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut policy = lock(&self.policy);
         let replies = match policy.fork() {
             Some(mut own) => {
                 drop(policy);

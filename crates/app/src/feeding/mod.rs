@@ -20,6 +20,8 @@ use crate::{App, AppError, Result};
 
 /// The variable that names the API when no flag does.
 pub(crate) const API_URL: &str = "RL_API_URL";
+/// Where Atropos looks for it.
+pub(crate) const DEFAULT_API: &str = "http://localhost:8000";
 const LOOPBACK: &str = "127.0.0.1";
 
 /// The flags that only a fed run has.

@@ -6,14 +6,13 @@ use clotho_envs::Field;
 use clotho_remote::atropos::client::local_port;
 use serde_json::{Map, Value, json};
 
-use super::{API_URL, Feed, LOOPBACK, Provider, Script, Supply, launcher};
+use super::{API_URL, DEFAULT_API, Feed, LOOPBACK, Provider, Script, Supply, launcher};
 use crate::processing::section;
 use crate::settings::Settings;
 use crate::{App, AppError, Overrides, Result, config};
 
 type Changes = Map<String, Value>;
 
-const DEFAULT_API: &str = "http://localhost:8000";
 const DEFAULT_PORT: u16 = 8001;
 const IDLE_SECONDS: f64 = 600.0;
 /// Nothing replaces a dropped group, so a step without a lesson says less than it does with refills.

@@ -1,8 +1,7 @@
 //! `env evaluate`. It is no run, so it adds nothing to any training's metrics.
 
 use std::fs;
-use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Instant;
 
 use clotho_core::openai;
@@ -12,7 +11,7 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use super::Request;
-use crate::files::write_whole;
+use crate::files::write_text;
 use crate::player::Seat;
 use crate::{App, AppError, Result};
 
@@ -83,15 +82,11 @@ impl App {
             job.profile.config.iter().for_each(|(key, value)| env[key] = value.clone());
             let config =
                 serde_saphyr::to_string(&self.redacted_json(&json!({ "env": env, "openai": job.openai })));
-            save(
-                &dir.join("evaluate_config.yaml"),
-                config.map_err(|error| AppError::Failed(error.to_string()))?,
-            )?;
-            save(
-                &dir.join("samples.jsonl"),
-                samples.iter().map(|it| self.redacted(&it.to_string()) + "\n").collect(),
-            )?;
-            save(&dir.join("metrics.json"), self.redacted(&format!("{report:#}\n")))?;
+            let config = config.map_err(|error| AppError::Failed(error.to_string()))?;
+            let samples: String = samples.iter().map(|it| self.redacted(&it.to_string()) + "\n").collect();
+            write_text(&dir.join("evaluate_config.yaml"), &config)?;
+            write_text(&dir.join("samples.jsonl"), &samples)?;
+            write_text(&dir.join("metrics.json"), &self.redacted(&format!("{report:#}\n")))?;
         }
         Ok(Evaluated { score, metrics, path })
     }
@@ -118,8 +113,4 @@ fn sample((item, rollout): (&Item, &Rollout)) -> Value {
         "success": rollout.is_success(),
         "error": rollout.grade.as_ref().err().map(ToString::to_string),
     })
-}
-
-fn save(path: &Path, text: String) -> Result<()> {
-    write_whole(path, |file| file.write_all(text.as_bytes()).map_err(AppError::io(path)))
 }

@@ -68,7 +68,6 @@ pub(super) struct Config {
 struct Server {
     base_url: String,
     model_name: Option<String>,
-    api_key: Option<String>,
     timeout: Option<f64>,
     server_type: Option<String>,
     tokenizer_name: Option<String>,
@@ -167,7 +166,7 @@ impl App {
                     .map(|server| (server, tokenizer.clone().unwrap_or(model.clone()))),
                 model,
                 base_url: server.base_url,
-                key: key.or(server.api_key).filter(|key| !key.is_empty()),
+                key: key.filter(|key| !key.is_empty()),
                 key_env: None,
                 timeout: server.timeout.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()),
                 retry: None,

@@ -9,6 +9,7 @@ mod serving;
 
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use clotho_core::Rng;
@@ -51,8 +52,8 @@ pub struct Tally {
 impl App {
     /// Each group is written as soon as it is scored, so that a failure or Ctrl-C keeps what was paid for.
     pub fn process(&self, request: &Request) -> Result<Processed> {
-        let (job, purpose) =
-            (self.job(request, Purpose::Train { evaluate: false })?, Purpose::Train { evaluate: false });
+        let purpose = Purpose::Train { evaluate: false };
+        let job = self.job(request, purpose)?;
         let scribe = Scribe::open(self, &job)?;
         let seat = Seat {
             remote: job.remote.as_ref(),
@@ -155,10 +156,7 @@ fn create(wanted: &Path, done: &mut Processed) -> Result<[File; 2]> {
     fs::create_dir_all(parent(wanted)).map_err(AppError::io(wanted))?;
     let (stem, extension) = (wanted.file_stem().unwrap_or_default().to_string_lossy(), wanted.extension());
     let extension = extension.map(|it| format!(".{}", it.to_string_lossy())).unwrap_or_default();
-    let private = |path: &Path| {
-        std::os::unix::fs::OpenOptionsExt::mode(File::options().write(true).create_new(true), 0o600)
-            .open(path)
-    };
+    let private = |path: &Path| File::options().write(true).create_new(true).mode(0o600).open(path);
     let mut nth = 0;
     loop {
         let stem = if nth == 0 { stem.to_string() } else { format!("{stem}_{nth}") };

@@ -15,7 +15,7 @@ use super::groups::Scribe;
 use super::job::{Job, Usual};
 use super::pace::Pace;
 use super::{Request, Tally};
-use crate::feeding::API_URL;
+use crate::feeding::{API_URL, DEFAULT_API};
 use crate::player::{Player, Seat};
 use crate::{App, AppError, Event, Result};
 
@@ -86,7 +86,7 @@ impl App {
         let url = api.map(str::to_owned).or_else(|| self.key(API_URL)).or(terms.rollout_server_url.clone());
         let patience =
             Duration::try_from_secs_f64(terms.worker_timeout.unwrap_or(600.0)).unwrap_or(Duration::MAX);
-        let client = self.api_client(url.as_deref().unwrap_or("http://localhost:8000"), patience)?;
+        let client = self.api_client(url.as_deref().unwrap_or(DEFAULT_API), patience)?;
         let purpose = Purpose::Train { evaluate: terms.steps_per_eval > 0 };
         let seat = Seat {
             remote: job.remote.as_ref(),

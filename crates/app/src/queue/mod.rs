@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use clotho_remote::atropos::{Problem, Trainer};
@@ -25,7 +25,7 @@ use self::roster::Member;
 pub use self::roster::{Report, Seen};
 use crate::home::is_plain_name;
 use crate::task::count;
-use crate::{App, AppError, Event, Result, Voice};
+use crate::{App, AppError, Event, Result, Voice, lock};
 
 /// What a group takes of the queue's room at the least, so that their number is bounded too.
 const LEAST_BYTES: u64 = 16 << 10;
@@ -73,7 +73,7 @@ struct Ledger {
     acknowledged: usize,
     is_finished: bool,
     members: BTreeMap<usize, Member>,
-    /// Ids are not used again, since a process that was thought gone may still hold one.
+    /// Only a reset lets an id be used again, since a process that was thought gone may still hold one.
     next_env: usize,
 }
 
@@ -195,7 +195,7 @@ impl Queue {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     fn apply(&self, state: &mut State, change: Change) -> Result<(), StoreError> {

@@ -1,8 +1,8 @@
 //! The policy of a run, answering between its steps. It needs only a [`Backend`], and the thread that
 //! trains is the one that answers, so no reply mixes two versions of the weights.
 
+use std::sync::Mutex;
 use std::sync::mpsc::{self, Receiver, SyncSender, TrySendError};
-use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use clotho_chat::{Chat, Prompt};
@@ -15,7 +15,7 @@ use clotho_engine::{Config, Drawn, Nucleus};
 use super::model::COLDEST;
 use super::reply::Reply;
 use super::{Input, Order, Piece, Raw, Refusal, Ticket};
-use crate::{AppError, Voice};
+use crate::{AppError, Voice, lock};
 
 const MOST_WAITING: usize = 4096;
 /// How long a round waits for one more request. A larger round is sampled much faster.
@@ -122,12 +122,12 @@ impl Learner {
     /// An environment logs a refusal without its reason, so the run tells it.
     pub fn complain(&self, why: &str) {
         self.voice.warn_once(&format!("a request to the policy was refused: {why}"));
-        self.refusal.lock().unwrap_or_else(PoisonError::into_inner).replace(why.into());
+        lock(&self.refusal).replace(why.into());
     }
 
     /// The latest since this was last called.
     pub(crate) fn take_refusal(&self) -> Option<String> {
-        self.refusal.lock().unwrap_or_else(PoisonError::into_inner).take()
+        lock(&self.refusal).take()
     }
 }
 

@@ -9,7 +9,6 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::ops::Range;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::PoisonError;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -17,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::{ERRORS, Folder};
 use crate::batch::row::{Facts, Row, Tokens};
 use crate::batch::settings::Shard;
-use crate::{AppError, Result};
+use crate::{AppError, Result, lock};
 
 /// A row of a batch file.
 pub struct Saved {
@@ -89,7 +88,7 @@ impl Folder {
                 serde_json::to_writer(&mut lines, record)?;
                 lines.push(b'\n');
             }
-            let turn = self.appending.lock().unwrap_or_else(PoisonError::into_inner);
+            let turn = lock(&self.appending);
             let mut file = File::options().append(true).create(true).mode(0o600).open(path)?;
             let length = file.metadata()?.len();
             // A full disk must not leave half a line for the next write to bury.
