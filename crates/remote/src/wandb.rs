@@ -11,8 +11,8 @@ use reqwest::header::CONTENT_TYPE;
 use reqwest::{StatusCode, Url, redirect};
 use serde_json::{Map, Value, json};
 
-use crate::Retry;
 use crate::retry::{Failure, Interrupted, root_cause};
+use crate::{Retry, http_url};
 
 pub const DEFAULT_URL: &str = "https://api.wandb.ai";
 /// A tenth of what the server takes in one request.
@@ -62,11 +62,13 @@ pub struct WandbError {
 
 impl Wandb {
     pub fn new(settings: Settings) -> Result<Self, WandbError> {
-        let base = Url::parse(&settings.base_url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let base = base.ok_or_else(|| WandbError::lasting("WANDB_BASE_URL is not an HTTP URL".into()))?;
+        let base = http_url(&settings.base_url).ok_or_else(|| {
+            WandbError::lasting(format!("WANDB_BASE_URL is not an HTTP URL; give one such as {DEFAULT_URL}"))
+        })?;
         let client =
             Client::builder().redirect(redirect::Policy::none()).timeout(Duration::from_secs(30)).build();
-        let client = client.map_err(|error| WandbError::lasting(root_cause(&error)))?;
+        let client = client
+            .map_err(|error| WandbError::lasting(format!("cannot set up HTTPS: {}", root_cause(&error))))?;
         Ok(Self { settings, client, base, known: None })
     }
 

@@ -12,8 +12,8 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::{Admission, Applicant, Claim, Standing, Trainer};
-use crate::Retry;
 use crate::retry::{Failure, Interrupted, root_cause};
+use crate::{Retry, http_url};
 
 const BETWEEN_TRIES: Duration = Duration::from_millis(250);
 /// A full queue may hold a group for a minute.
@@ -67,9 +67,8 @@ pub struct Fetched {
 
 impl Client {
     pub fn new(settings: Settings) -> Result<Self, String> {
-        let base = Url::parse(&settings.url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let base =
-            base.ok_or("the API's address is not an HTTP URL; give one such as http://localhost:8000")?;
+        let base = http_url(&settings.url)
+            .ok_or("the API's address is not an HTTP URL; give one such as http://localhost:8000")?;
         let http =
             reqwest::blocking::Client::builder().redirect(redirect::Policy::none()).timeout(REPLY_TIMEOUT);
         let http = if local_port(&settings.url).is_some() { http.no_proxy() } else { http };

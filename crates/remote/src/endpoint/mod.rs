@@ -22,9 +22,9 @@ use serde_json::{Map, Value, json};
 
 pub use self::throttle::Pace;
 use self::throttle::Throttle;
-use crate::Retry;
 use crate::dialect::{Choice, Dialect, LARGEST_REPLY};
 use crate::retry::{Failure, Interrupted, LONGEST_WAIT, POLL, root_cause};
+use crate::{Retry, USER_AGENT, http_url, is_sendable};
 
 /// How servers say that a conversation no longer fits.
 const OVERFLOWS: [&str; 4] = ["context length", "context size", "context window", "prompt is too long"];
@@ -94,16 +94,16 @@ enum Error {
 impl Endpoint {
     /// The error says which setting is wrong.
     pub fn new(settings: Settings) -> Result<Self, String> {
-        let base = Url::parse(&settings.base_url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let base = base.ok_or("--base-url is not an HTTP URL; give one such as http://localhost:11434/v1")?;
+        let base = http_url(&settings.base_url)
+            .ok_or("--base-url is not an HTTP URL; give one such as http://localhost:11434/v1")?;
         let mut url = base.clone();
         url.set_path(&format!("{}/chat/completions", url.path().trim_end_matches('/')));
-        if settings.key.as_ref().is_some_and(|key| !key.bytes().all(|byte| byte.is_ascii_graphic())) {
+        if settings.key.as_ref().is_some_and(|key| !is_sendable(key)) {
             let name = &settings.key_name;
             return Err(format!("cannot use {name}: copy the key again, without spaces or line breaks"));
         }
         let client = Client::builder()
-            .user_agent(concat!("clotho/", env!("CARGO_PKG_VERSION")))
+            .user_agent(USER_AGENT)
             .redirect(redirect::Policy::none())
             .connect_timeout(CONNECT_TIMEOUT)
             .timeout(None)

@@ -12,6 +12,7 @@ use serde::Deserialize;
 use super::settings::Settings;
 use super::{HubError, RepoKind, names};
 use crate::retry::{Failure, root_cause};
+use crate::{USER_AGENT, http_url, is_sendable};
 
 const MOST_REDIRECTS: usize = 10;
 
@@ -164,7 +165,7 @@ impl Api {
     pub fn client(&self) -> Result<&Client, HubError> {
         let client = self.client.get_or_init(|| {
             Client::builder()
-                .user_agent(concat!("clotho/", env!("CARGO_PKG_VERSION")))
+                .user_agent(USER_AGENT)
                 .redirect(redirect::Policy::none())
                 // The blocking client applies this to each read, not to the whole transfer.
                 .timeout(self.settings.idle_timeout)
@@ -179,7 +180,7 @@ impl Api {
 
     pub fn token(&self) -> Result<Option<&str>, HubError> {
         match self.settings.token.as_deref() {
-            Some(token) if !token.bytes().all(|byte| byte.is_ascii_graphic()) => Err(HubError::BadSetting {
+            Some(token) if !is_sendable(token) => Err(HubError::BadSetting {
                 variable: "HF_TOKEN",
                 cure: "copy the token again, without spaces or line breaks",
             }),
@@ -192,8 +193,7 @@ impl Api {
     }
 
     pub fn url<'a>(&self, path: impl IntoIterator<Item = &'a str>) -> Result<Url, HubError> {
-        let url =
-            Url::parse(&self.settings.endpoint).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let url = http_url(&self.settings.endpoint);
         url.and_then(|mut url| {
             url.path_segments_mut().ok()?.pop_if_empty().extend(path);
             Some(url)

@@ -12,8 +12,8 @@ use serde_json::{Value, json};
 
 use super::wire::PROTOBUF;
 use super::{Result, TinkerError};
-use crate::Retry;
 use crate::retry::{Failure, POLL, root_cause};
+use crate::{Retry, USER_AGENT, http_url, is_sendable};
 
 pub const HOSTED: &str = "https://tinker.thinkingmachines.dev/services/tinker-prod";
 
@@ -102,17 +102,16 @@ impl Answer {
 impl Client {
     pub fn new(settings: Settings) -> Result<Self> {
         let refuse = |why: &str| TinkerError::Input(why.into());
-        let base = Url::parse(&settings.base_url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let base = base.ok_or_else(|| {
+        let base = http_url(&settings.base_url).ok_or_else(|| {
             refuse("TINKER_BASE_URL is not an HTTP URL; give one such as http://localhost:8000")
         })?;
-        if settings.key.as_ref().is_some_and(|key| !key.bytes().all(|byte| byte.is_ascii_graphic())) {
+        if settings.key.as_ref().is_some_and(|key| !is_sendable(key)) {
             return Err(refuse(
                 "cannot use TINKER_API_KEY: copy the key again, without spaces or line breaks",
             ));
         }
         let http = reqwest::blocking::Client::builder()
-            .user_agent(concat!("clotho/", env!("CARGO_PKG_VERSION")))
+            .user_agent(USER_AGENT)
             .redirect(redirect::Policy::none())
             .connect_timeout(CONNECT_TIMEOUT)
             .build()
