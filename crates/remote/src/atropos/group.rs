@@ -1,4 +1,4 @@
-//! A scored group. Its parallel lists and sentinels go no further than this file.
+//! A scored group, in Atropos's parallel lists. Their lengths are checked here, once.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
