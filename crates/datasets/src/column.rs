@@ -67,7 +67,7 @@ pub(crate) fn pick(columns: &[Column], cells: Vec<Cell>) -> Result<Map<String, V
         match columns.iter().zip(&positions).find(|(_, position)| **position == Some(at)) {
             None => fields.insert(cell.name, cell.value),
             Some((Column { name, required: true, .. }, _)) if cell.value.is_null() => {
-                return Err(Flaw::new(format!("the {name} is empty"), "fill it in, or remove the row"));
+                return Err(Flaw::empty(name));
             }
             Some(_) if cell.value.is_null() => None,
             Some((column, _)) => {

@@ -47,6 +47,10 @@ impl Flaw {
     pub fn new(cause: impl Into<String>, cure: impl Into<String>) -> Self {
         Self { cause: cause.into(), cure: cure.into() }
     }
+
+    pub(crate) fn empty(what: &str) -> Self {
+        Self::new(format!("the {what} is empty"), "fill it in, or remove the row")
+    }
 }
 
 /// Whether the text of a row can be parsed in bounded memory.

@@ -84,8 +84,8 @@ pub(super) fn read(row: &Map<String, Value>, protected: &Protected) -> Result<Ve
     let turn = |(at, json): (usize, &Value)| {
         let from = json["from"].as_str().unwrap_or_default();
         let (role, text) = sharegpt::role(from).zip(json["value"].as_str()).ok_or_else(|| {
-            let cure = r#"write it as {"from": "human", "value": "..."}, from system, human, gpt or tool"#;
-            Flaw::new(format!("turn {} has no known `from`, or no text in `value`", at + 1), cure)
+            let cause = format!("turn {} has no known `from`, or no text in `value`", at + 1);
+            Flaw::new(cause, sharegpt::TURN_CURE)
         })?;
         let lists_calls = json["tool_calls"].as_array().is_some_and(|calls| !calls.is_empty());
         let makes_calls =

@@ -15,6 +15,9 @@ pub use write::write;
 
 /// Calls have no ids in the dialect, so a column of this name lists them, in order.
 pub(crate) const CALL_IDS: &str = "tool_call_ids";
+/// For a turn that cannot be read.
+pub(crate) const TURN_CURE: &str =
+    r#"write it as {"from": "human", "value": "..."}, from system, human, gpt or tool"#;
 
 /// How our generated system prompt begins. It ends with an example call, as Hermes's does.
 const PREAMBLE: &str = "You can call functions to help the user. Their signatures are listed between <tools> and \

@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 use serde_json::{Deserializer, Value, json};
 
 use super::escape::{unescape, unescape_json};
-use super::{HERMES_PREAMBLE, PREAMBLE, RESULT};
+use super::{HERMES_PREAMBLE, PREAMBLE, RESULT, TURN_CURE};
 use crate::{Flaw, entry, tools};
 
 #[derive(Deserialize)]
@@ -32,10 +32,7 @@ struct Waiting {
 pub fn read(turns: &[Value], call_ids: &[&str]) -> Result<(Vec<Entry>, Option<Tools>), Flaw> {
     let (mut entries, mut tools, mut waiting) = (Vec::new(), None, Waiting::default());
     for (at, turn) in turns.iter().enumerate() {
-        let broken = |cause: &str| {
-            let cure = r#"write it as {"from": "human", "value": "..."}, from system, human, gpt or tool"#;
-            Flaw::new(format!("turn {}{cause}", at + 1), cure)
-        };
+        let broken = |cause: &str| Flaw::new(format!("turn {}{cause}", at + 1), TURN_CURE);
         let from = turn["from"].as_str().ok_or_else(|| broken(" has no `from`"))?.trim().to_lowercase();
         let role = role(&from).ok_or_else(|| broken(&format!(" is from `{from:.40}`")))?;
         let mut turn = turn.clone();

@@ -60,8 +60,8 @@ pub(super) fn transcript(mut row: Fields) -> Result<Transcript, Flaw> {
     let is_answered = transcript.entries.last().is_some_and(is_reply);
     match (take(&mut row, "chosen"), take(&mut row, "rejected"), take(&mut row, "completion")) {
         (Some(chosen), Some(rejected), _) => prefer(&mut transcript, chosen, rejected, &row)?,
-        (Some(_), None, None) if !is_answered => return Err(empty("rejected reply")),
-        (None, Some(_), None) if !is_answered => return Err(empty("chosen reply")),
+        (Some(_), None, None) if !is_answered => return Err(Flaw::empty("rejected reply")),
+        (None, Some(_), None) if !is_answered => return Err(Flaw::empty("chosen reply")),
         _ if transcript.entries.is_empty() => return Err(unrecognised(&names)),
         (.., Some(completion)) if !is_answered => {
             transcript.entries = continued(&transcript.entries, Cell::read(completion)?);
@@ -86,7 +86,7 @@ pub(super) fn transcript(mut row: Fields) -> Result<Transcript, Flaw> {
 fn conversation(cell: Value, row: &Fields) -> Result<Transcript, Flaw> {
     let turns = messages::list(cell)?;
     if turns.is_empty() {
-        return Err(empty("conversation"));
+        return Err(Flaw::empty("conversation"));
     } else if !turns.iter().any(|turn| turn.get("from").is_some()) {
         let entries = messages::entries(turns)?;
         return Ok(Transcript { source: "openai".into(), entries, ..Transcript::default() });
@@ -234,10 +234,6 @@ fn is_blank(value: &Value) -> bool {
 
 fn is_reply(entry: &Entry) -> bool {
     entry.message.role == Role::Assistant
-}
-
-fn empty(what: &str) -> Flaw {
-    Flaw::new(format!("the {what} is empty"), "fill it in, or remove the row")
 }
 
 fn unrecognised(names: &[String]) -> Flaw {
