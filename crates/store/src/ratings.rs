@@ -9,7 +9,6 @@ use serde::Serialize;
 
 use crate::read::{self, Target};
 use crate::sql::{Sql, Time};
-use crate::turns::Node;
 use crate::{Result, Store, StoreError, trajectories};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -165,8 +164,7 @@ pub(crate) fn of(db: &Connection, trajectory: TrajectoryId) -> Result<Vec<Rating
 /// Brings the trajectory's own row into line with its ratings: it has the verdict that stands for the
 /// deepest turn that people have rated, or else that judges have.
 pub(crate) fn summarise(db: &Connection, id: TrajectoryId) -> Result<()> {
-    let head = Node::get(db, trajectories::state(db, id)?.head)?;
-    let line = head.map(|head| head.path(db)).transpose()?.unwrap_or_default();
+    let line = trajectories::line(db, id)?;
     let (head, ratings) = (line.last().map(|head| head.id), of(db, id)?);
     let inbox = head.is_some() && !ratings.iter().any(|it| it.rater.is_person() && Some(it.turn) == head);
     // The deepest turn that a rating holds for. Praise passes over a turn that failed.

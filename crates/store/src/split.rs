@@ -13,8 +13,7 @@ use crate::{Result, search, trajectories};
 /// been given. The turns that lead to it are shared, and so are copied. Returns `leaf` in its new place.
 pub(crate) fn off(db: &Connection, leaf: Node, new: TrajectoryId) -> Result<Option<Node>> {
     let (old, leaf_id) = (leaf.trajectory, leaf.id);
-    let head = Node::get(db, trajectories::state(db, old)?.head)?;
-    let line = head.map(|head| head.path(db)).transpose()?.unwrap_or_default();
+    let line = trajectories::line(db, old)?;
     let mut shared = leaf.path(db)?;
     let branch = shared.split_off(shared.iter().zip(&line).take_while(|(ours, it)| ours.id == it.id).count());
     let mut parent = None::<Node>;

@@ -28,6 +28,11 @@ pub(crate) fn state(db: &Connection, id: TrajectoryId) -> Result<State> {
     Ok(State { head: head.map(TurnId), tail_length: tail as usize, setting, has_origin, updated })
 }
 
+/// The turns that its user saw, from the first.
+pub(crate) fn line(db: &Connection, id: TrajectoryId) -> Result<Vec<Node>> {
+    Node::get(db, state(db, id)?.head)?.map_or(Ok(Vec::new()), |head| head.path(db))
+}
+
 pub(crate) fn create(db: &Connection, source: &str, title: &str, started: Timestamp) -> Result<TrajectoryId> {
     db.run(
         "INSERT INTO trajectories (source, title, started, updated) VALUES (?1, ?2, ?3, ?3)",
