@@ -1,5 +1,7 @@
 //! `patch`: one replacement, or a patch of several files in the V4A format.
 
+use std::path::Path;
+
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -7,6 +9,9 @@ use super::files::{load, save};
 use super::{CallError, Tool};
 use crate::Workspace;
 use crate::sandbox::{Command, quote_path};
+
+/// A path with its new text, or none if it is to go.
+type Change = (String, Option<String>);
 
 #[derive(Deserialize)]
 struct Edit {
@@ -83,12 +88,8 @@ fn with_endings_of(text: &str, part: &str) -> String {
     if text.contains("\r\n") && !part.contains('\r') { part.replace('\n', "\r\n") } else { part.into() }
 }
 
-/// Each path with its new text, or none if it is to go.
-fn changes(
-    patch: &str,
-    read: &dyn Fn(&str) -> Result<String, CallError>,
-) -> Result<Vec<(String, Option<String>)>, CallError> {
-    let (lines, mut changes) = (Vec::from_iter(patch.lines()), Vec::<(String, Option<String>)>::new());
+fn changes(patch: &str, read: &dyn Fn(&str) -> Result<String, CallError>) -> Result<Vec<Change>, CallError> {
+    let (lines, mut changes) = (Vec::from_iter(patch.lines()), Vec::<Change>::new());
     let is_body = |line: &&str| {
         !line.starts_with("*** ") || line.starts_with("*** Move to") || *line == "*** End of File"
     };
@@ -97,24 +98,25 @@ fn changes(
             continue;
         };
         let (path, body) = (path.trim(), &section[1..]);
-        let earlier = changes.iter().rfind(|(changed, _)| changed == path).and_then(|(_, text)| text.clone());
-        let current = || earlier.map_or_else(|| read(path), Ok);
         match (verb, path.split_once(" -> ")) {
             ("Add File", _) => {
                 let added = body.iter().map(|line| format!("{}\n", line.strip_prefix('+').unwrap_or(line)));
                 changes.push((path.into(), Some(added.collect())));
             }
-            ("Delete File", _) => changes.push((path.into(), current().map(|_| None)?)),
+            ("Delete File", _) => {
+                current(&changes, path, read)?;
+                changes.push((path.into(), None));
+            }
             ("Move File", Some((from, to))) => {
-                changes.extend([(to.into(), Some(read(from)?)), (from.into(), None)])
+                let text = current(&changes, from, read)?;
+                changes.extend(moved(from, to, text));
             }
             ("Update File", _) => {
-                let text =
-                    update(&current()?, body).map_err(|why| CallError::Told(format!("{path}: {why}")))?;
+                let text = update(&current(&changes, path, read)?, body)
+                    .map_err(|why| CallError::Told(format!("{path}: {why}")))?;
                 let to =
                     body.iter().find_map(|line| line.strip_prefix("*** Move to:")).map_or(path, str::trim);
-                changes.push((to.into(), Some(text)));
-                changes.extend((to != path).then(|| (path.into(), None)));
+                changes.extend(moved(path, to, text));
             }
             _ => return Err(CallError::Told(format!("a patch cannot `{}`", section[0]))),
         }
@@ -125,6 +127,30 @@ fn changes(
         )),
         false => Ok(changes),
     }
+}
+
+/// A file's text, as the patch has left it so far.
+fn current(
+    changes: &[Change],
+    path: &str,
+    read: &dyn Fn(&str) -> Result<String, CallError>,
+) -> Result<String, CallError> {
+    match changes.iter().rfind(|(changed, _)| is_same(changed, path)) {
+        Some((_, Some(text))) => Ok(text.clone()),
+        Some((_, None)) => Err(CallError::Told(format!("the patch has already removed {path}"))),
+        None => read(path),
+    }
+}
+
+/// A file that is moved onto itself must not then be removed.
+fn moved(from: &str, to: &str, text: String) -> Vec<Change> {
+    let mut changes = vec![(to.to_owned(), Some(text))];
+    changes.extend((!is_same(from, to)).then(|| (from.to_owned(), None)));
+    changes
+}
+
+fn is_same(a: &str, b: &str) -> bool {
+    Path::new(".").join(a) == Path::new(".").join(b)
 }
 
 /// Hunks apply in order, each after the line that its `@@` names, if that is found.
@@ -180,5 +206,14 @@ mod tests {
         let updated = "def f():\n    return 1\ndef g():\n    return 2\n";
         assert_eq!(texts, [("a.py", Some(updated)), ("b.py", Some("x = 1\n")), ("c.py", None)]);
         assert!(changes("*** Update File: a.py\n-absent", &read).is_err());
+    }
+
+    #[test]
+    fn a_move_loses_neither_the_file_nor_an_earlier_change() {
+        let read = |_: &str| Ok("old\n".to_owned());
+        let kept = |path: &str, text: &str| (path.to_owned(), Some(text.to_owned()));
+        assert_eq!(changes("*** Move File: a -> ./a", &read).unwrap(), [kept("./a", "old\n")]);
+        let changed = changes("*** Update File: a\n-old\n+new\n*** Move File: a -> b", &read).unwrap();
+        assert_eq!(changed, [kept("a", "new\n"), kept("b", "new\n"), ("a".to_owned(), None)]);
     }
 }
