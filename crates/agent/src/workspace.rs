@@ -32,7 +32,7 @@ impl<'a> Workspace<'a> {
 
     pub fn sandbox(&self) -> Result<&Sandbox, SandboxError> {
         let (image, cwd) = (self.image.as_deref(), self.cwd.as_deref());
-        let open = || Sandbox::open_in(&self.agent.settings.confinement, image, cwd, &self.files);
+        let open = || Sandbox::open(&self.agent.settings.confinement, image, cwd, &self.files);
         self.sandbox.get_or_init(open).as_ref().map_err(Clone::clone)
     }
 

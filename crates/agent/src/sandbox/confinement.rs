@@ -117,7 +117,7 @@ impl Confinement {
         }
         succeeded(
             "the sandbox",
-            Sandbox::open(self, None, &[])?.run(Command { script: "true", ..Command::default() })?,
+            Sandbox::open(self, None, None, &[])?.run(Command { script: "true", ..Command::default() })?,
         )
     }
 

@@ -29,7 +29,7 @@ pub use self::supervisor::supervise_if_asked;
 const FILE_TIMEOUT: Duration = Duration::from_secs(60);
 const LARGEST_FILE: usize = 32 << 20;
 /// Linux takes no longer an argument than 128 KiB, and quoting for a wrapper may lengthen it.
-const LONGEST_SCRIPT: usize = 100_000;
+pub(crate) const LONGEST_SCRIPT: usize = 100_000;
 
 /// The sandbox itself failed, which is no fault of the model's. The message names the cause and the cure.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -55,16 +55,8 @@ pub struct Command<'a> {
 }
 
 impl Sandbox {
-    pub fn open(
-        confinement: &Confinement,
-        image: Option<&str>,
-        files: &[(String, String)],
-    ) -> Result<Self, SandboxError> {
-        Self::open_in(confinement, image, None, files)
-    }
-
     /// Under a wrapper, commands start in `cwd`.
-    pub fn open_in(
+    pub fn open(
         confinement: &Confinement,
         image: Option<&str>,
         cwd: Option<&str>,

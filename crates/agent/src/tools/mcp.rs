@@ -55,8 +55,13 @@ struct Line {
 
 impl McpServer {
     pub(super) fn tools(&self, toolset: &str, key: Keys<'_>) -> Result<Vec<Tool>, String> {
-        let needed =
-            |name: &str| key(name).ok_or(format!("the MCP server `{toolset}` needs a key that is not set"));
+        // The name is not repeated, since it may be a key that was pasted in its place.
+        let needed = |name: &str| {
+            key(name).ok_or(format!(
+                "the MCP server `{toolset}` needs a key that is not set; save each one that its `env` and \
+                 `key_env` name, with `clotho config set NAME`"
+            ))
+        };
         let mut server = self.clone();
         for value in server.env.values_mut() {
             if let Some(name) = value.strip_prefix("${").and_then(|it| it.strip_suffix('}')) {

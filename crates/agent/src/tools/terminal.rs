@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{CallError, Tool};
 use crate::Workspace;
-use crate::sandbox::{Command, Finished, Process, Sandbox, lock, quote_path};
+use crate::sandbox::{Command, Finished, LONGEST_SCRIPT, Process, Sandbox, lock, quote_path};
 
 const MOST_IN_BACKGROUND: usize = 32;
 const PREVIEW_CHARS: usize = 2000;
@@ -74,9 +74,10 @@ fn run(
         return Ok(json!({ "output": output.trim_end(), "exit_code": exit_code, "error": stopped }));
     }
     let mut processes = lock(&workspace.sessions.processes);
-    if processes.len() == MOST_IN_BACKGROUND || script.len() > 100_000 {
+    if processes.len() == MOST_IN_BACKGROUND || script.len() > LONGEST_SCRIPT {
         return Err(CallError::Told(format!(
-            "the background takes {MOST_IN_BACKGROUND} commands, of 100 KB each"
+            "the background takes {MOST_IN_BACKGROUND} commands, of {} KB each",
+            LONGEST_SCRIPT / 1000
         )));
     }
     processes.push((command, sandbox.start(&script)?));
