@@ -33,9 +33,14 @@ impl Rng {
         (self.unit() * 2.0 - 1.0) as f32 * bound
     }
 
+    /// Uniform in `0..bound`, or 0 if that is empty.
+    pub fn below(&mut self, bound: usize) -> usize {
+        (self.unit() * bound as f64) as usize
+    }
+
     pub fn shuffle<T>(&mut self, items: &mut [T]) {
         for last in (1..items.len()).rev() {
-            items.swap(last, (self.unit() * (last + 1) as f64) as usize);
+            items.swap(last, self.below(last + 1));
         }
     }
 }

@@ -238,18 +238,17 @@ fn decoys(good: &Datum, pool: &[Example], rng: &mut Rng) -> Vec<Datum> {
     fn said(reply: &Datum) -> &[TokenId] {
         &reply.tokens[reply.targets[0]..reply.tokens.len() - 1]
     }
-    let mut below = |count: usize| (rng.unit() * count as f64) as usize;
     let (prompt, own, end) = (&good.tokens[..good.targets[0]], said(good), good.tokens.last().copied());
     let goods = Vec::from_iter(pool.iter().flat_map(|example| &example.good));
     let any = Vec::from_iter(pool.iter().flat_map(Example::replies).map(|(reply, _)| said(reply)));
 
-    let stray = said(goods[below(goods.len())]).to_vec();
-    let short = own[..below(own.len())].to_vec();
-    let other = any[below(any.len())];
-    let tail = &other[below(other.len())..];
+    let stray = said(goods[rng.below(goods.len())]).to_vec();
+    let short = own[..rng.below(own.len())].to_vec();
+    let other = any[rng.below(any.len())];
+    let tail = &other[rng.below(other.len())..];
     // Mostly a token or two, which are the hardest to notice.
-    let most = 1 + below(tail.len());
-    let long = Vec::from_iter(own.iter().chain(tail.iter().take(1 + below(most))).copied());
+    let most = 1 + rng.below(tail.len());
+    let long = Vec::from_iter(own.iter().chain(tail.iter().take(1 + rng.below(most))).copied());
     [stray, short, long]
         .map(|reply| Datum::new(prompt, reply.into_iter().chain(end), 1.0))
         .into_iter()

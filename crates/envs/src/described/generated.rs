@@ -51,8 +51,8 @@ fn calls(rng: &mut Rng) -> Value {
         let parameters = json!({ "type": "object", "properties": properties, "required": [text, number] });
         json!({ "type": "function", "function": { "name": name, "description": description, "parameters": parameters } })
     });
-    let [name, _, text, number, request] = tools[below(rng, 3)];
-    let (word, count) = (draw(rng, WORDS, 1)[0], 2 + below(rng, 30));
+    let [name, _, text, number, request] = tools[rng.below(3)];
+    let (word, count) = (draw(rng, WORDS, 1)[0], 2 + rng.below(30));
     let prompt = request.replace("TEXT", word).replace("NUMBER", &count.to_string());
     let call = json!({ "name": name, "arguments": { text: word, number: count } });
     json!({ "prompt": prompt, "tools": Vec::from_iter(schemas), "calls": [call] })
@@ -62,13 +62,13 @@ fn calls(rng: &mut Rng) -> Value {
 fn terminal(rng: &mut Rng) -> Value {
     let names = draw(rng, NAMES, 2);
     let [from, to] = [0, 1].map(|nth| format!("{}.txt", names[nth]));
-    let count = 3 + below(rng, 5);
+    let count = 3 + rng.below(5);
     let lines = draw(rng, WORDS, count);
     let mut sorted = lines.clone();
     sorted.sort_unstable();
     let phrase = lines[..3].join(" ");
     let mut files = Map::from_iter([(from.clone(), json!(lines.join("\n") + "\n"))]);
-    let (wordings, answer) = match below(rng, 6) {
+    let (wordings, answer) = match rng.below(6) {
         0 => {
             files.clear();
             let create = format!("Create a file called {to} that contains exactly: {phrase}");
@@ -80,7 +80,7 @@ fn terminal(rng: &mut Rng) -> Value {
         4 => (parts("the number of lines in", &from, &to), count.to_string()),
         _ => (parts("the sorted lines of", &from, &to), sorted.join("\n")),
     };
-    json!({ "prompt": wordings[below(rng, 2)], "files": files, "path": to, "answer": answer })
+    json!({ "prompt": wordings[rng.below(2)], "files": files, "path": to, "answer": answer })
 }
 
 fn parts(part: &str, from: &str, to: &str) -> [String; 2] {
@@ -90,8 +90,4 @@ fn parts(part: &str, from: &str, to: &str) -> [String; 2] {
 fn draw<const N: usize>(rng: &mut Rng, mut words: [&'static str; N], count: usize) -> Vec<&'static str> {
     rng.shuffle(&mut words);
     words[..count].to_vec()
-}
-
-fn below(rng: &mut Rng, bound: usize) -> usize {
-    (rng.unit() * bound as f64) as usize
 }
