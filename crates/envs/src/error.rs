@@ -14,9 +14,7 @@ pub enum EnvError {
     NoReward(String),
     #[error("`{0}` has a reward of its own; leave out --reward, or name your data file in place of `{0}`")]
     OwnReward(String),
-    #[error(
-        "--data replaces the items of a bundled environment, and {0} is data already; give only one of them"
-    )]
+    #[error("--data replaces the items of an environment, and {0} is data already; give only one of them")]
     DataTwice(String),
     #[error(transparent)]
     Read(#[from] ReadError),

@@ -1,8 +1,9 @@
 //! The one way from items to scored episodes, for training, evaluation and batches alike.
 //!
 //! The caller's thread owns the policy, and asks it for the next turn of every rollout that is ready.
-//! Tools and rewards run on other threads meanwhile. Each turn has its own seed, and a sample depends on
-//! its request alone, so the result does not depend on who was ready when.
+//! Tools and rewards run on other threads meanwhile. A policy that forks, as an endpoint does, is asked by
+//! each rollout's own thread instead. Each turn has its own seed, and a sample depends on its request
+//! alone, so the result does not depend on who was ready when.
 
 mod stream;
 

@@ -16,7 +16,7 @@ pub struct Source {
     pub env: String,
     /// Needed for a file or a dataset, and only a reward model may replace an environment's own.
     pub reward: Option<RewardName>,
-    /// Replaces the training items of a bundled environment.
+    /// Replaces the training items of a bundled, YAML or Python environment.
     pub data: Option<PathBuf>,
     /// Replaces the held-out items.
     pub eval_data: Option<PathBuf>,

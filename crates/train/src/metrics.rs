@@ -79,7 +79,7 @@ pub struct Metrics {
     pub tokens_per_second: f64,
     #[serde(rename = "time/step_s")]
     pub seconds: f64,
-    /// Those whose names the environment chooses: `rewards/…`, `agent/…` and `env/…`.
+    /// Those that only some environments or methods have, such as `rewards/…`, `agent/…` and `env/…`.
     #[serde(flatten)]
     pub others: BTreeMap<String, f64>,
 }

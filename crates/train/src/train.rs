@@ -145,7 +145,7 @@ impl Loop<'_> {
         ending
     }
 
-    /// Teach, step, record. `progress` moves only once all of it has happened.
+    /// Teach, step, record. `progress` moves only once the weights have.
     fn step(&mut self) -> Result<(), TrainError> {
         if self.schedule.interrupt.is_raised() {
             return Err(BackendError::Interrupted.into());
