@@ -19,7 +19,7 @@ class ToolContext:
         self._call = current()
 
     def terminal(self, command: str, timeout: float = 180) -> Json:
-        """`output`, `exit_code`, and `error`, which is None unless the command timed out."""
+        """`output`, `exit_code`, and `error`, which is None unless the command ran into a limit."""
         return dict(self._ask("run", command=command, timeout=timeout))
 
     def lay_checks(self, files: Mapping[str, str]) -> None:

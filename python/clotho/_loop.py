@@ -93,6 +93,7 @@ class AgentLoop:
     server: Server
     tool_schemas: list[Json]
     valid_tool_names: Collection[str]
+    """Not read: the model may call any tool of the environment."""
     max_turns: int = 30
     task_id: str = ""
     temperature: float = 1.0
@@ -108,7 +109,6 @@ class AgentLoop:
         sent = await current().wait(
             "loop",
             task=self.task_id,
-            names=sorted(self.valid_tool_names),
             max_turns=self.max_turns,
             messages=messages,
             tools=self.tool_schemas or [],

@@ -175,7 +175,7 @@ def changed(config: Config, named: type[Config], changes: Json) -> Config:
     cls = named if issubclass(named, type(config)) else type(config)
     for name in ("enabled_toolsets", "disabled_toolsets"):
         if isinstance(changes.get(name), str):
-            changes[name] = changes[name].split(",")
+            changes[name] = [it.strip() for it in changes[name].split(",") if it.strip()]
     try:
         return cls(**{name: getattr(config, name) for name in config.model_fields_set} | changes)
     except ValueError as error:
