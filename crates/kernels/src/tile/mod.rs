@@ -58,9 +58,9 @@ impl<'a> Tile<'a> {
                     #[cfg(target_arch = "x86_64")]
                     Isa::Avx512 => avx512::tile(rows, raw),
                     #[cfg(target_arch = "x86_64")]
-                    Isa::Avx2 => in_quarters(rows, raw, avx2::QUARTERS),
+                    Isa::Avx2 => avx2::tile(rows, raw),
                     #[cfg(target_arch = "aarch64")]
-                    Isa::Neon => in_quarters(rows, raw, neon::QUARTERS),
+                    Isa::Neon => neon::tile(rows, raw),
                     Isa::Plain => plain(rows, raw),
                 }
             }
@@ -122,6 +122,8 @@ fn most_rows(path: Path) -> usize {
     match path.isa() {
         #[cfg(target_arch = "x86_64")]
         Isa::Amx => amx::ROWS,
+        #[cfg(target_arch = "x86_64")]
+        Isa::Avx2 => avx2::ROWS,
         _ => ROWS,
     }
 }
@@ -138,6 +140,9 @@ impl Cpu {
             // SAFETY: a `Path` exists only for instructions that this processor has.
             #[cfg(target_arch = "x86_64")]
             Isa::Amx => unsafe { amx::spin(ROUNDS * DEPTH / WIDTH, operand.row(0)) },
+            // SAFETY: as above.
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx2 => unsafe { avx2::spin(ROUNDS * 2 * WIDTH * DEPTH * WIDTH / 192) },
             _ => {
                 let (mut sums, operand) = (Matrix::zeros(WIDTH, WIDTH), operand.row(0));
                 for _ in 0..ROUNDS {
@@ -172,27 +177,6 @@ impl Raw {
     unsafe fn lhs_pair(&self, row: usize, pair: usize) -> u32 {
         // SAFETY: the caller stays within the tile.
         unsafe { self.lhs.add(row * self.lhs_stride + 2 * pair).cast::<u32>().read_unaligned() }
-    }
-}
-
-/// Kernels for 1 to 4 rows by 16 columns, which is what fits in narrower registers.
-#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-type Quarters = [unsafe fn(Raw); 4];
-
-#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-unsafe fn in_quarters(rows: usize, tile: Raw, kernels: Quarters) {
-    for row in (0..rows).step_by(4) {
-        for col in [0, WIDTH / 2] {
-            // SAFETY: each quarter lies within the tile.
-            unsafe {
-                kernels[(rows - row).min(4) - 1](Raw {
-                    lhs: tile.lhs.add(row * tile.lhs_stride),
-                    panel: tile.panel.add(2 * col),
-                    out: tile.out.add(row * tile.out_stride + col),
-                    ..tile
-                });
-            }
-        }
     }
 }
 

@@ -2,10 +2,27 @@
 
 use std::arch::aarch64::*;
 
-use super::{Quarters, Raw};
+use super::Raw;
+use crate::matrix::WIDTH;
 use crate::packed::PAIR;
 
-pub(super) const QUARTERS: Quarters = [run::<1>, run::<2>, run::<3>, run::<4>];
+/// In quarters of up to 4 rows by 16 columns, which is what fits in the registers.
+pub(super) unsafe fn tile(rows: usize, tile: Raw) {
+    let kernels: [unsafe fn(Raw); 4] = [run::<1>, run::<2>, run::<3>, run::<4>];
+    for row in (0..rows).step_by(4) {
+        for col in [0, WIDTH / 2] {
+            // SAFETY: each quarter lies within the tile.
+            unsafe {
+                kernels[(rows - row).min(4) - 1](Raw {
+                    lhs: tile.lhs.add(row * tile.lhs_stride),
+                    panel: tile.panel.add(2 * col),
+                    out: tile.out.add(row * tile.out_stride + col),
+                    ..tile
+                });
+            }
+        }
+    }
+}
 
 #[target_feature(enable = "neon")]
 unsafe fn run<const R: usize>(tile: Raw) {
