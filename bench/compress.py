@@ -9,9 +9,9 @@ from pathlib import Path
 
 import hermes_compressor
 from binary import Clotho
-from common import BUILD, Json, download
+from common import BUILD, Json, download, read_jsonl, write_jsonl
 from measuring import Run, Verdict, measure, print_table, print_verdicts
-from sample_agents import conversation, read_jsonl, write_jsonl
+from sample_agents import conversation
 from scripted import Reply, Scripted, running
 
 TARGET, SUMMARY = 2100, 50

@@ -7,6 +7,7 @@ avx2      `learn`, with both sides held to AVX2
 threads   `step` on one thread and on two
 memory    long rows, a shared prefix, the estimate, and 200 steps
 gsm8k     the 1.7B model on 300 test items, beside its card
+shots     the same, after five worked examples, as the card has it
 hour      an hour of GRPO on GSM8K with the 360M model; runs only when named
 """
 
@@ -104,9 +105,9 @@ def write_bf16(folder: Path, file: Path) -> None:
 
 
 def sampling(args: argparse.Namespace, scratch: Path) -> list[Verdict]:
-    prompt, rows, verdicts = 100, [], []
+    rows, verdicts = [], []
     llama_cpp.build()
-    for size, model, reply in [("135M", MODEL, 128), ("1.7B", LARGE, 16)]:
+    for size, model, prompt, reply in [("135M", MODEL, 100, 128), ("1.7B", LARGE, 16, 16)]:
         folder, file = apart(download, model), scratch / "model.gguf"
         apart(write_bf16, folder, file)
         theirs = llama_cpp.best_rates(file, THREADS, prompt, reply)
@@ -145,6 +146,8 @@ def threads(args: argparse.Namespace, scratch: Path) -> list[Verdict]:
         ([name, f"{one[name][0]:.2f}", f"{two[name][0]:.2f}"] for name in one),
     )
     slow, fast = (sum(seconds for seconds, _ in run.values()) for run in (one, two))
+    alone, both = (speed("products", apart(download), 1024, threads=count).output["peak"] for count in (1, 2))
+    print(f"\nOn registers alone, two threads are {both / alone:.2f}x one.")
     return [at_least("two threads beside one", slow / fast, 1.8)]
 
 
@@ -239,7 +242,7 @@ def memory(args: argparse.Namespace, scratch: Path) -> list[Verdict]:
 
 PARTS: dict[str, Callable[[argparse.Namespace, Path], list[Verdict]]]
 PARTS = {it.__name__: it for it in (grpo, phases, sampling, avx2, threads, memory)}
-PARTS |= {part: partial(maths.run, part=part) for part in ("gsm8k", "hour")}
+PARTS |= {part: partial(maths.run, part=part) for part in ("gsm8k", "shots", "hour")}
 
 
 def main() -> int:

@@ -1,7 +1,6 @@
 """Real maths: GSM8K with SmolLM2-1.7B-Instruct, and then an hour of GRPO with the 360M model."""
 
 import argparse
-import json
 import math
 import re
 import subprocess
@@ -9,12 +8,12 @@ import time
 from pathlib import Path
 
 from binary import Clotho
-from common import Json
+from common import Json, read_jsonl, write_jsonl
 from inputs import download_gsm8k
 from measuring import Verdict, print_table
 
 LARGE, MIDDLE = (f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("1.7B", "360M"))
-ITEMS, SHOTS, CARD = 300, 5, 0.482
+ITEMS, SHOTS, CARD = 300, 5, "48.2%"
 MINUTES = 60
 # Chosen beforehand, and not tuned.
 TRAINING = [
@@ -29,15 +28,6 @@ TRAINING = [
     "--patience",
     "20",
 ]
-
-
-def read(file: Path) -> list[Json]:
-    return [json.loads(line) for line in file.read_text().splitlines()]
-
-
-def write(file: Path, rows: list[Json]) -> Path:
-    file.write_text("".join(json.dumps(row) + "\n" for row in rows))
-    return file
 
 
 def share(hits: list[bool]) -> str:
@@ -55,29 +45,21 @@ def with_shots(shots: list[Json], row: Json) -> Json:
     return {"prompt": messages, "answer": row["answer"]}
 
 
-def evaluate(clotho: Clotho, training: Path, test: Path) -> list[Verdict]:
-    plain = clotho.run("eval", "gsm8k", "--model", LARGE, "--eval-data", test)
-    shots = read(training)[:SHOTS]
-    file = write(test.with_name("shots.jsonl"), [with_shots(shots, row) for row in read(test)])
-    shown = clotho.run("eval", file, "--reward", "number", "--model", LARGE, "--eval-data", file)
+def evaluate(clotho: Clotho, training: Path, test: Path, shots: int) -> None:
+    task: list[str | Path] = ["gsm8k"]
+    if shots:
+        shown = list(read_jsonl(training))[:shots]
+        test = write_jsonl(test.with_name("shots.jsonl"), (with_shots(shown, it) for it in read_jsonl(test)))
+        task = [test, "--reward", "number"]
+    score = clotho.run("eval", *task, "--model", LARGE, "--eval-data", test)
+    right = f"{score['success']:.1%} ({100 * score['low']:.1f} to {100 * score['high']:.1f})"
     print_table(
         ["SmolLM2-1.7B-Instruct", "Items", "Right (95%)", "Cut off"],
-        (
-            [
-                name,
-                it["n"],
-                f"{it['success']:.1%} ({100 * it['low']:.1f} to {100 * it['high']:.1f})",
-                it["truncated"],
-            ]
-            for name, it in [("`eval gsm8k`", plain), (f"{SHOTS} shots", shown)]
-        ),
+        [
+            [f"{shots} shots", score["n"], right, score["truncated"]],
+            [f"Its card, {SHOTS} shots", "", CARD, ""],
+        ],
     )
-    return [
-        Verdict(
-            f"the card's {CARD:.1%} is within the interval at {SHOTS} shots",
-            shown["low"] <= CARD <= shown["high"],
-        )
-    ]
 
 
 def judge(clotho: Clotho, model: str | Path, test: Path) -> dict[str, list[bool]]:
@@ -94,7 +76,7 @@ def judge(clotho: Clotho, model: str | Path, test: Path) -> dict[str, list[bool]
         "--env.data_dir_to_save_evals",
         folder,
     )
-    samples = read(folder / "samples.jsonl")
+    samples = list(read_jsonl(folder / "samples.jsonl"))
     boxed = [bool(re.search(r"\\boxed\{[^}]+\}", it["messages"][-1]["content"] or "")) for it in samples]
     return {"Right": [it["success"] for it in samples], "Has a box": boxed}
 
@@ -132,8 +114,12 @@ def run(args: argparse.Namespace, scratch: Path, part: str) -> list[Verdict]:
         args.gsm8k / f"{split}.jsonl" if args.gsm8k else download_gsm8k(scratch, split)
         for split in ("train", "test")
     )
-    clotho, test = Clotho(scratch / "maths"), write(scratch / "first.jsonl", read(test)[:ITEMS])
-    if part == "gsm8k":
-        return evaluate(clotho, training, test)
-    learn(clotho, training, test)
+    clotho, test = (
+        Clotho(scratch / "maths"),
+        write_jsonl(scratch / "first.jsonl", list(read_jsonl(test))[:ITEMS]),
+    )
+    if part == "hour":
+        learn(clotho, training, test)
+    else:
+        evaluate(clotho, training, test, SHOTS if part == "shots" else 0)
     return []

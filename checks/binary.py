@@ -11,7 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from common import BUILD, Json
-from servers import announcing, listening
+from servers import announcing, started
+
+
+def write_tiny_model(folder: Path) -> Path:
+    """The Rust tests' own, whose words are `say`, `yes`, `no`, `red`, `one` and a few more."""
+    subprocess.run([BUILD / "examples/tiny", folder], check=True)
+    return folder
 
 
 @dataclass(frozen=True)
@@ -23,9 +29,9 @@ class Clotho:
         # Clotho also takes keys from Hermes's home, and the developer's own are not for the checks.
         return os.environ | {"CLOTHO_HOME": str(self.home), "HERMES_HOME": str(self.home / "no-hermes")}
 
-    def start(self, *arguments: str | Path) -> subprocess.Popen[bytes]:
-        command = [BUILD / "clotho", *arguments, "--json"]
-        return subprocess.Popen(command, env=self.environment, stdout=subprocess.PIPE)
+    def start(self, *arguments: str | Path, quiet: bool = False) -> subprocess.Popen[bytes]:
+        command, stderr = [BUILD / "clotho", *arguments, "--json"], subprocess.DEVNULL if quiet else None
+        return subprocess.Popen(command, env=self.environment, stdout=subprocess.PIPE, stderr=stderr)
 
     def run(self, *arguments: str | Path) -> Any:
         """What a command prints with `--json`. It must succeed."""
@@ -46,8 +52,8 @@ class Clotho:
     @contextmanager
     def serve(self, *arguments: str | Path) -> Iterator["Served"]:
         command = [BUILD / "clotho", "serve", "--port", "0", *arguments]
-        with listening(command, announcing("Listening on"), self.environment) as url:
-            yield Served(self, url)
+        with started(command, announcing("Listening on"), self.environment) as (url, pid):
+            yield Served(self, url, pid)
 
 
 @dataclass(frozen=True)
@@ -57,6 +63,7 @@ class Served:
     clotho: Clotho
     url: str
     """Without a closing slash."""
+    pid: int | None = None
 
     def get(self, path: str) -> Any:
         with urllib.request.urlopen(self.url + path) as response:

@@ -1,6 +1,8 @@
 """What the checks agree on: the real model, and where the build is."""
 
+import json
 import os
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,3 +22,14 @@ def download(model: str = MODEL) -> Path:
     for name in names:
         hf_hub_download(model, f"{name}.json")
     return Path(hf_hub_download(model, "model.safetensors")).parent
+
+
+def write_jsonl(file: Path, rows: Iterable[Json]) -> Path:
+    with file.open("w") as output:
+        output.writelines(json.dumps(row) + "\n" for row in rows)
+    return file
+
+
+def read_jsonl(file: Path) -> Iterator[Json]:
+    with file.open() as lines:
+        yield from map(json.loads, lines)

@@ -2,9 +2,7 @@
 
 import json
 import random
-from collections.abc import Iterable, Iterator
 from functools import cache
-from pathlib import Path
 
 from common import ROOT, Json
 from scripted import Call, Reply
@@ -50,14 +48,3 @@ def conversation(nth: int, steps: int, thought: int, output: int) -> Json:
             messages.append({"role": "tool", "tool_call_id": call.id, "content": json.dumps(result)})
     messages.append({"role": "assistant", "content": f"Test {nth} passes now."})
     return {"messages": messages, "tools": [schema(name) for name in names]}
-
-
-def write_jsonl(file: Path, rows: Iterable[Json]) -> Path:
-    with file.open("w") as output:
-        output.writelines(json.dumps(row) + "\n" for row in rows)
-    return file
-
-
-def read_jsonl(file: Path) -> Iterator[Json]:
-    with file.open() as lines:
-        yield from map(json.loads, lines)

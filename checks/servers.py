@@ -25,6 +25,15 @@ Ready = Callable[[str], str | None]
 @contextmanager
 def listening(command: list[str | Path], ready: Ready, environment: Mapping[str, str]) -> Iterator[str]:
     """Runs a server, and yields its URL."""
+    with started(command, ready, environment) as (url, _):
+        yield url
+
+
+@contextmanager
+def started(
+    command: list[str | Path], ready: Ready, environment: Mapping[str, str]
+) -> Iterator[tuple[str, int]]:
+    """The same, with the id of its process."""
     with (
         NamedTemporaryFile() as log,
         subprocess.Popen(command, env=environment, stdout=log, stderr=log, process_group=0) as process,
@@ -37,7 +46,7 @@ def listening(command: list[str | Path], ready: Ready, environment: Mapping[str,
                     f"{command} did not start:\n{said()}"
                 )
                 time.sleep(0.05)
-            yield url
+            yield url, process.pid
             assert process.poll() is None, f"{command} died:\n{said()}"
         finally:
             with suppress(ProcessLookupError):

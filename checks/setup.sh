@@ -59,6 +59,10 @@ use_ollama() {
     use_conda ollama 'ollama=0.24.0=cpu*' .venv-ollama
 }
 
+use_actionlint() {
+    use_conda actionlint actionlint .venv-actionlint
+}
+
 use_chromium() {
     command -v "${CLOTHO_CHROMIUM:-chromium}" >/dev/null && return
     if [[ -n ${CLOTHO_CHROMIUM:-} || $EUID != 0 ]] || ! command -v apt-get >/dev/null; then

@@ -11,8 +11,8 @@ import pytest
 
 import hermes_compressor
 from binary import Clotho
-from common import Json
-from sample_agents import conversation, read_jsonl, write_jsonl
+from common import Json, read_jsonl, write_jsonl
+from sample_agents import conversation
 from scripted import Reply, Scripted
 
 TARGET = 2600

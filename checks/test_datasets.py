@@ -1,12 +1,9 @@
 """What `export` and `compress` write, loaded by `datasets`; and `--push`, beside huggingface_hub."""
 
-import base64
-import hashlib
 import json
 import os
 import subprocess
 import sys
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +12,9 @@ from datasets import Dataset, disable_progress_bars, load_dataset
 from huggingface_hub import DatasetCard
 
 from binary import Clotho
-from common import Json
-from sample_agents import conversation, read_jsonl, write_jsonl
+from common import read_jsonl, write_jsonl
+from hub import Hub
+from sample_agents import conversation
 from scripted import running
 
 BUILDERS = {"jsonl": "json", "parquet": "parquet", "arrow": "arrow"}
@@ -77,9 +75,7 @@ def test_a_long_jsonl_loads_though_calls_and_metrics_first_come_late(
     assert len(set(load(tmp_path / "openai.jsonl")["id"])) == 4001
 
     clotho.run("export", "--format", "sharegpt", "--output", tmp_path / "rows.jsonl")
-    clotho.run(
-        "compress", "--data", tmp_path / "rows.jsonl", "--tokenizer", model_dir, "--max-length=2500"
-    )
+    clotho.run("compress", "--data", tmp_path / "rows.jsonl", "--tokenizer", model_dir, "--max-length=2500")
     rows = load(tmp_path / "rows_compressed.jsonl")
     assert len(rows) == 4001 and rows[-1]["compression_metrics"]["was_compressed"]
 
@@ -121,81 +117,6 @@ def test_compressed_exports_and_batch_rows_share_one_schema(
         for found, row in zip(list(rows)[-8:], batch[1:], strict=True):
             assert found.pop("compression_metrics")["still_over_limit"]
             assert plain(found) == row
-
-
-class Hub(ThreadingHTTPServer):
-    """A hub on loopback that notes what it is sent. Files over `part` bytes go to storage in parts."""
-
-    def __init__(self, part: int) -> None:
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.url, self.part = f"http://127.0.0.1:{self.server_port}", part
-        self.exists = False
-        self.writes: list[tuple[str, str, str, Any]] = []
-        self.stored: dict[str, bytes] = {}
-        self.files: dict[str, bytes] = {}
-
-    def answer(self, path: str, body: Any) -> Json | None:
-        match path.split("/")[1:]:
-            case ["api", "datasets", _, _]:
-                return {"private": True} if self.exists else None
-            case ["api", "repos", "create"]:
-                self.exists = True
-                return {"url": f"{self.url}/datasets/{body['organization']}/{body['name']}"}
-            case [*_, "preupload", "main"]:
-                modes = {
-                    it["path"]: "regular" if it["path"] == "README.md" else "lfs" for it in body["files"]
-                }
-                return {
-                    "files": [{"path": k, "uploadMode": v, "shouldIgnore": False} for k, v in modes.items()]
-                }
-            case [*_, "objects", "batch"]:
-                (file,) = body["objects"]
-                upload: Json = {"href": f"{self.url}/storage/0"}
-                if file["size"] > self.part:
-                    numbers = range(1, -(-file["size"] // self.part) + 1)
-                    links = {f"{number:05}": f"{self.url}/storage/{number}" for number in numbers}
-                    upload = {
-                        "href": f"{self.url}/complete",
-                        "header": links | {"chunk_size": str(self.part)},
-                    }
-                return {
-                    "objects": [
-                        file | {"actions": {"upload": upload, "verify": {"href": f"{self.url}/verify"}}}
-                    ]
-                }
-            case ["storage", number]:
-                self.stored[number] = body
-            case [*_, "commit", "main"]:
-                large = b"".join(self.stored.values())
-                for file in (line["value"] for line in body[1:]):
-                    assert file.get("oid") in (None, hashlib.sha256(large).hexdigest())
-                    self.files[file["path"]] = large if "oid" in file else base64.b64decode(file["content"])
-                return {"commitOid": "0" * 40, "commitUrl": f"{self.url}/datasets/me/rows/commit/{'0' * 40}"}
-        return {}
-
-
-class Handler(BaseHTTPRequestHandler):
-    server: Hub
-
-    def handle_any(self) -> None:
-        body: Any = self.rfile.read(int(self.headers.get("content-length", 0)))
-        media = self.headers.get("content-type", "")
-        if "json" in media:
-            body = [json.loads(line) for line in body.splitlines()] if "ndjson" in media else json.loads(body)
-        if self.command != "GET" and self.path != "/api/validate-yaml":
-            self.server.writes.append((self.command, self.path, media, body))
-        answer = self.server.answer(self.path.partition("?")[0], body)
-        text = json.dumps(answer).encode()
-        self.send_response(404 if answer is None else 200)
-        self.send_header("etag", f'"{self.path}"')
-        self.send_header("content-length", str(len(text)))
-        self.end_headers()
-        self.wfile.write(text)
-
-    do_GET = do_POST = do_PUT = handle_any
-
-    def log_message(self, format: str, *arguments: object) -> None:
-        pass
 
 
 THEIR_PUSH = """

@@ -14,8 +14,8 @@ from typing import Any
 import pytest
 
 from binary import Clotho
-from common import MODEL, ROOT, TICKETS
-from sample_agents import conversation, read_jsonl, write_jsonl
+from common import MODEL, ROOT, TICKETS, read_jsonl, write_jsonl
+from sample_agents import conversation
 
 AXOLOTL = ["axolotl==0.21.0", "addict==2.4.0", "colorama==0.4.6", "pillow==13.0.0"]
 UNSLOTH = "unsloth==2026.10.9"

@@ -4,14 +4,13 @@ import json
 import os
 import subprocess
 import sysconfig
-from collections.abc import Iterable
 from pathlib import Path
 
 import pytest
 from pytest import approx
 
 from binary import Clotho
-from common import MODEL, ROOT, Json
+from common import MODEL, ROOT, Json, write_jsonl
 from tinkering import sdk, skyrl
 
 pytestmark = pytest.mark.long
@@ -57,26 +56,23 @@ def test_the_sdk_trains_samples_saves_and_reloads(
     assert under_peft(model_dir, tmp_path / "peft", seen["tokens"]) == approx(seen["trainer"], abs=0.4)
 
 
-def write(file: Path, rows: Iterable[Json]) -> Path:
-    file.write_text("".join(json.dumps(row) + "\n" for row in rows))
-    return file
-
-
 def test_skyrl_learns_by_sft_and_grpo_with_the_local_backends_gradients(
     clotho: Clotho, model_dir: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:
     """SFT teaches it to say `red` three times in four and else `blue`. GRPO then rewards `blue`."""
     asks = [{"prompt": f"Colour {number}?"} for number in range(10, 58)]
-    mixed = write(
+    mixed = write_jsonl(
         tmp_path / "mixed.jsonl",
         (it | {"answer": "red" if nth % 4 else "blue"} for nth, it in enumerate(asks[:40])),
     )
-    blue = write(tmp_path / "blue.jsonl", (it | {"answer": "blue"} for it in asks[:40]))
+    blue = write_jsonl(tmp_path / "blue.jsonl", (it | {"answer": "blue"} for it in asks[:40]))
     held_out = {
-        colour: write(tmp_path / f"test-{colour}.jsonl", (it | {"answer": colour} for it in asks[40:]))
+        colour: write_jsonl(tmp_path / f"test-{colour}.jsonl", (it | {"answer": colour} for it in asks[40:]))
         for colour in ["red", "blue"]
     }
-    pairs = write(tmp_path / "pairs.jsonl", (it | {"chosen": "green", "rejected": "red red"} for it in asks))
+    pairs = write_jsonl(
+        tmp_path / "pairs.jsonl", (it | {"chosen": "green", "rejected": "red red"} for it in asks)
+    )
     common = ["--rank", "8", "--max-tokens", "4", "--no-eval"]
 
     def success(model: str, colour: str) -> float:

@@ -29,6 +29,7 @@ STAND_INS = {
     "environments": "",
     "pydantic": "Field",
 }
+COMMANDS = ("process", "evaluate", "check", "serve")
 
 
 class Finder(MetaPathFinder, Loader):
@@ -59,7 +60,7 @@ def install_for_script() -> None:
     """`clotho env link` has this run at each start. Any other program must find its own modules."""
     arguments = getattr(sys, "orig_argv", [])
     for script, command in zip(arguments, arguments[1:], strict=False):  # noqa: RUF007 - nothing is imported
-        if script.endswith(".py") and command in ("process", "evaluate", "check") and is_environment(script):
+        if script.endswith(".py") and command in COMMANDS and is_environment(script):
             install()
 
 

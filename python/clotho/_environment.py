@@ -1,5 +1,7 @@
 import os
+import shutil
 import sys
+import sysconfig
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
@@ -112,7 +114,9 @@ class Environment:
             return
         file, command, *flags = sys.argv if sys.argv[1:] else [*sys.argv, "--help"]
         noted = Path(__file__).with_name("binary")
-        binary = noted.read_text() if noted.exists() else "clotho"
+        # A wheel puts it among the interpreter's scripts, which need not be on PATH.
+        installed = shutil.which("clotho", path=sysconfig.get_path("scripts")) or "clotho"
+        binary = noted.read_text() if noted.exists() else installed
         os.execvp(binary, [binary, "env", command, file, "--python", sys.executable, *flags])
 
 

@@ -175,24 +175,25 @@ impl Course {
 
     pub fn work(&self, settings: &Settings) -> Work {
         let scored = |items: usize| if settings.no_eval { 0 } else { items };
-        let (longest, sequences, trained) = match self {
+        let (longest, shared, sequences, trained) = match self {
             Self::Online(Practice { task, .. }) => {
                 let (groups, size) = (settings.grpo(task.longest).groups, settings.group_size);
                 let has_tools =
                     task.training().iter().any(|item| task.agent(item).toolbox.schemas().is_some());
                 let own = if has_tools { task.longest } else { settings.max_tokens };
                 let group = task.longest.saturating_add((size - 1).saturating_mul(own));
-                (task.longest, scored(task.held_out().len()).max(groups * size), groups.saturating_mul(group))
+                let trained = groups.saturating_mul(group - task.shared).saturating_add(task.shared);
+                (task.longest, task.shared, scored(task.held_out().len()).max(groups * size), trained)
             }
-            Self::Fed(feeder) => (feeder.longest, feeder.round(), usize::MAX),
+            Self::Fed(feeder) => (feeder.longest, 0, feeder.round(), usize::MAX),
             Self::Offline(corpus) => {
                 // All but SFT score a second reply beside each.
                 let replies = if corpus.objective == Objective::Sft { 1 } else { 2 };
                 let rows = replies * settings.offline(corpus).batch_size;
-                (corpus.longest, scored(corpus.held_out.len()), rows.saturating_mul(corpus.longest))
+                (corpus.longest, 0, scored(corpus.held_out.len()), rows.saturating_mul(corpus.longest))
             }
         };
-        Work { longest, sequences, trained }
+        Work { longest, shared, sequences, trained }
     }
 
     pub fn steps(&self, settings: &Settings) -> usize {

@@ -51,7 +51,8 @@ enum Folder {
 pub(crate) struct Work {
     /// Tokens in the longest prompt with its reply.
     pub longest: usize,
-    /// These two are as in [`Job`].
+    /// These three are as in [`Job`].
+    pub shared: usize,
     pub sequences: usize,
     pub trained: usize,
 }
@@ -141,10 +142,10 @@ impl App {
     fn open_local(&self, model: &Located, settings: &Settings, work: Work) -> Result<Local> {
         model.check_runs_here()?;
         let Located { base, config, .. } = model;
-        let (Work { longest, sequences, trained }, trains) = (work, work.trained > 0);
+        let (Work { longest, shared, sequences, trained }, trains) = (work, work.trained > 0);
         let fresh_rank = if trains { settings.rank } else { 0 };
         let rank = model.adapter.as_ref().map_or(fresh_rank, |(_, adapter)| adapter.rank);
-        let job = Job { longest, sequences, rank, trained };
+        let job = Job { longest, shared, sequences, rank, trained };
         let budget = fit(config, job, settings)?;
 
         let (cpu, weights) = model.load(&settings.kernels, settings.threads)?;

@@ -61,8 +61,11 @@ impl App {
         let task = self.fit_items(items, &located, settings, purpose)?;
         let limits = settings.limits(temperature, task.longest);
         let sequences = if purpose.trains() { limits.concurrency.min(64) } else { task.held_out().len() };
-        let backend =
-            self.open_backend(&located, settings, Work { longest: task.longest, sequences, trained: 0 })?;
+        let backend = self.open_backend(
+            &located,
+            settings,
+            Work { longest: task.longest, shared: task.shared, sequences, trained: 0 },
+        )?;
         Ok(Player { model: Model::Local(Box::new((located.chat, backend))), task, limits })
     }
 }

@@ -39,7 +39,7 @@ impl App {
         self.reward_origin(name)?;
         let model = self.locate_any(name)?;
         let longest = model.config.context.min(settings.max_length.unwrap_or(PLANNED_LENGTH));
-        let work = Work { longest, sequences: 1, trained: 0 };
+        let work = Work { longest, shared: 0, sequences: 1, trained: 0 };
         // It finishes its batch, since an interruption would pass for a reward that failed.
         let backend = Mutex::new(self.open_backend_until(&model, settings, work, Interrupt::default())?);
         Ok(Arc::new(Scorer { verdicts: verdicts(&model)?, model, backend }))

@@ -23,6 +23,8 @@ pub(crate) struct Task {
     held_out: Vec<Item>,
     /// Tokens in the longest prompt with all that may follow it.
     pub longest: usize,
+    /// Tokens that every prompt starts with.
+    pub shared: usize,
     pub skipped: usize,
     pub reward_models: Vec<String>,
 }
@@ -52,15 +54,17 @@ impl App {
             Purpose::Train { evaluate } => (true, evaluate),
             Purpose::Evaluate => (false, true),
         };
-        let mut longest = 0;
+        let (mut longest, mut prefix) = (0, None);
         let mut fitting = |items: &[Item], needed: bool, side: &str| -> Result<Vec<Item>> {
             let mut kept = Vec::new();
             for item in items.iter().filter(|_| needed) {
                 if self.interrupt.is_raised() {
                     return Err(BackendError::Interrupted.into());
                 }
-                match length(item, env.agent(item), model, settings) {
-                    Ok(length) => {
+                match measure(item, env.agent(item), model, settings) {
+                    Ok((tokens, length)) => {
+                        let prefix: &mut Vec<_> = prefix.get_or_insert_with(|| tokens.clone());
+                        prefix.truncate(prefix.iter().zip(&tokens).take_while(|(a, b)| a == b).count());
                         longest = length.max(longest);
                         kept.push(item.clone());
                     }
@@ -80,7 +84,8 @@ impl App {
         if overlap > 0 && trains {
             self.warn(format!("training rows left out because their prompt is held out: {overlap}"));
         }
-        Ok(Task { whole: env, training, held_out, longest, skipped: skipped.len(), reward_models })
+        let shared = prefix.map_or(0, |tokens| tokens.len());
+        Ok(Task { whole: env, training, held_out, longest, shared, skipped: skipped.len(), reward_models })
     }
 
     pub(crate) fn report_skipped(&self, skipped: &[String], strict: bool) -> Result<()> {
@@ -102,8 +107,13 @@ impl App {
     }
 }
 
-/// The tokens of an item's prompt and the most that may follow, or why the model cannot take it.
-fn length(item: &Item, agent: &Agent, model: &Located, settings: &Settings) -> Result<usize, String> {
+/// An item's prompt, and its length with the most that may follow; or why the model cannot take it.
+fn measure(
+    item: &Item,
+    agent: &Agent,
+    model: &Located,
+    settings: &Settings,
+) -> Result<(Vec<TokenId>, usize), String> {
     let tools = agent.toolbox.schemas().or(item.tools.as_ref()).map(Tools::schemas).unwrap_or_default();
     let conversation = Conversation { tools: &tools, ..Conversation::prompt(&item.prompt) };
     let tokens = model.chat.prepare(&conversation, "").map_err(|error| error.to_string())?.tokens;
@@ -111,9 +121,9 @@ fn length(item: &Item, agent: &Agent, model: &Located, settings: &Settings) -> R
     let (prompt, (limit, whose)) = (tokens.len(), length_limit(model, settings));
     match settings.max_tokens {
         reply if prompt + reply <= limit && agent.toolbox.schemas().is_some() => {
-            Ok(settings.max_length.unwrap_or(prompt + reply + AGENT_ROOM).min(limit))
+            Ok((tokens, settings.max_length.unwrap_or(prompt + reply + AGENT_ROOM).min(limit)))
         }
-        reply if prompt + reply <= limit => Ok(prompt + reply),
+        reply if prompt + reply <= limit => Ok((tokens, prompt + reply)),
         reply => Err(format!(
             "a prompt of {prompt} tokens and a reply of {reply} exceed {whose} of {limit}; shorten the \
              prompt or lower --max-tokens"
@@ -145,7 +155,15 @@ impl Task {
     /// For a model whose context we do not know.
     pub fn whole(Items { loaded: Loaded { env, skipped, .. }, reward_models }: Items) -> Self {
         let (training, held_out) = (env.training().to_vec(), env.held_out().to_vec());
-        Self { whole: env, training, held_out, longest: usize::MAX, skipped: skipped.len(), reward_models }
+        Self {
+            whole: env,
+            training,
+            held_out,
+            longest: usize::MAX,
+            shared: 0,
+            skipped: skipped.len(),
+            reward_models,
+        }
     }
 
     pub fn retain_held_out(&mut self, keep: impl FnMut(&Item) -> bool) {

@@ -13,6 +13,7 @@ use clotho_train::Metrics;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
+use crate::files::write_text;
 use crate::runs::WANDB_URL;
 use crate::settings::Settings;
 use crate::{App, AppError, Event, Result, RunDetail, RunInfo, Status};
@@ -184,7 +185,7 @@ impl Log {
         loop {
             match wandb.send(&self.history, &json!(self.summary)) {
                 Err(error) if !error.is_passing => return Err(error),
-                _ => _ = wandb.page().filter(|_| !note.exists()).map(|page| fs::write(note, page)),
+                _ => _ = wandb.page().filter(|_| !note.exists()).map(|page| write_text(note, &page)),
             }
             let sent = Instant::now();
             loop {

@@ -185,14 +185,24 @@ pub fn flags(args: &impl Serialize) -> Overrides {
     Overrides { config: None, flags: serde_json::json!(args).as_object().cloned().unwrap_or_default() }
 }
 
+/// Flags whose value is anybody's text, which may look like a flag.
+pub const FREE_TEXT: [&str; 4] = ["--search", "--note", "--correction", "--rubric"];
+
 /// Lets `--group_size` stand for `--group-size`. `--env.x 1` becomes `--env.=x=1`, which clap can take.
 pub fn normalise(mut words: impl Iterator<Item = OsString>) -> Vec<OsString> {
     let respell = |word: &str| {
         let (flag, value) = word.split_at(word.find('=').unwrap_or(word.len()));
         flag.starts_with("--").then(|| OsString::from(flag.replace('_', "-") + value))
     };
-    let mut normal = Vec::new();
-    while let Some(word) = words.next() {
+    let mut normal = Vec::<OsString>::new();
+    while let Some(mut word) = words.next() {
+        if word == "--" || matches!(&normal[..], [.., group, verb] if group == "config" && verb == "set") {
+            normal.extend([word].into_iter().chain(words));
+            break;
+        }
+        if FREE_TEXT.iter().any(|flag| word == *flag) {
+            word.extend(words.next().into_iter().flat_map(|text| ["=".into(), text]));
+        }
         let split = |group: &'static str| Some((group, word.to_str()?.strip_prefix(group)?));
         normal.push(match split("--env.").or(split("--openai.")).filter(|(_, key)| !key.is_empty()) {
             Some((group, rest)) if rest.contains('=') => format!("{group}={rest}").into(),

@@ -7,7 +7,7 @@ use std::path::Path;
 use clap::{Arg, Command, CommandFactory};
 use clotho_fixtures::promised::{ACCEPT, Names, is_accepting};
 
-use crate::args::{Cli, normalise};
+use crate::args::{Cli, FREE_TEXT, normalise};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
@@ -65,6 +65,25 @@ fn every_flag_and_argument_is_described_by_more_than_its_default() {
             assert!(!help.is_empty() && !help.starts_with('['), "`clotho {path}` does not describe {arg}");
         }
     }
+}
+
+#[test]
+fn text_that_looks_like_a_flag_stays_as_it_was_typed() {
+    for (_, command) in commands() {
+        for (name, arg) in flags(&command) {
+            assert_eq!(
+                arg.is_allow_hyphen_values_set(),
+                FREE_TEXT.contains(&&*format!("--{name}")),
+                "{name}"
+            );
+        }
+    }
+    let normal = |line: &str| normalise(line.split(' ').map(Into::into)).join(" ".as_ref());
+    assert_eq!(
+        normal("rate --note --a_b --correction --json --c_d"),
+        "rate --note=--a_b --correction=--json --c-d"
+    );
+    assert_eq!(normal("config set KEY --a_b"), "config set KEY --a_b");
 }
 
 #[test]

@@ -81,7 +81,7 @@ pub struct Grpo {
     #[command(flatten)]
     #[serde(flatten)]
     pub task: Task,
-    /// Training items, in place of a bundled environment's
+    /// Training items, in place of the environment's
     #[arg(long, value_name = "FILE", value_parser = utf8_path)]
     data: Option<PathBuf>,
     /// Updates to make [default: 100, or the environment's]

@@ -343,3 +343,15 @@ fn json_stays_valid_and_means_the_same_however_it_was_written() {
         prop_assert_eq!(read(&json.to_string()), read(&respelt));
     });
 }
+
+#[test]
+fn fuzzed_text_is_redacted_once_and_for_all_and_json_stays_json() {
+    let (redactor, lines) = (plain(), NAMED.lines().chain(INNOCENT.lines()));
+    let lines = lines.map(|line| line.replace('§', NOISE));
+    clotho_fixtures::fuzz(lines.flat_map(|line| [json!({ "text": line }).to_string(), line]), |bytes| {
+        let text = String::from_utf8_lossy(bytes);
+        let once = redactor.text(&text);
+        assert_eq!(redactor.text(&once), once);
+        assert!(text.parse::<Value>().is_err() || once.parse::<Value>().is_ok(), "{once}");
+    });
+}

@@ -7,7 +7,7 @@ use crate::row::{number, unfold};
 
 /// `turn` is an object. The error leaves saying which one to the caller.
 pub(crate) fn read(mut turn: Value) -> Result<Entry, String> {
-    if let Some(calls) = turn.get_mut("tool_calls") {
+    if let Some(calls) = turn.get_mut("tool_calls").filter(|calls| !calls.is_null()) {
         *calls = unfold(calls.take());
         if !calls.is_array() && *calls != "" {
             return Err("its `tool_calls` are not a JSON list".into());

@@ -290,3 +290,22 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn fuzzed_files_end_and_give_whole_rows() {
+    let wide = Vec::from_iter(format!("\u{feff}{CSV}").encode_utf16().flat_map(u16::to_le_bytes));
+    let mut packed = GzEncoder::new(Vec::new(), Compression::none());
+    packed.write_all(JSONL.as_bytes()).unwrap();
+    let array =
+        format!("{:#}", json!([{ "Question": [{ "role": "user" }], "answer": 1.5 }, { "input": "b" }]));
+    let titled = format!("sep=;\r\nA title\r\n\r\n{}", CSV.replace(',', ";"));
+    let samples = [JSONL.into(), CSV.into(), wide, packed.finish().unwrap(), array.into(), titled.into()];
+    clotho_fixtures::fuzz::<Vec<u8>>(samples, |bytes| {
+        for rows in ["a.jsonl", "a.csv"].into_iter().flat_map(|name| read(name, bytes)) {
+            assert!(rows.iter().flatten().all(|row| row.fields.contains_key("prompt")));
+            let place =
+                |row: &Result<Row, BadRow>| row.as_ref().map_or_else(|it| it.place.line, |it| it.place.line);
+            assert!(rows.len() <= bytes.len() && rows.iter().all(|row| place(row) <= bytes.len() as u64));
+        }
+    });
+}

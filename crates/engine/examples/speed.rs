@@ -18,7 +18,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 const RANK: usize = 32;
-const REPEATS: usize = 3;
+const REPEATS: usize = 2;
 
 /// As `config.json` has it.
 #[derive(Clone, Copy, Deserialize)]

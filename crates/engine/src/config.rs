@@ -147,7 +147,7 @@ impl Config {
                 )
             }
             _ if len > self.context => {
-                format!("{len} tokens exceed the model's context of {}", self.context)
+                format!("{len} tokens exceed the model's context of {}; send fewer", self.context)
             }
             _ => return Ok(()),
         };
@@ -174,7 +174,9 @@ fn unsupported_setting(json: &Value) -> Option<String> {
         ("partial_rotary_factor", 1.0.into()),
     ];
     required.iter().find_map(|(key, only)| {
-        set(key).filter(|&value| value != only).map(|value| format!("`{key}: {value}`"))
+        set(key)
+            .filter(|&value| value != only && !(only.is_f64() && value.as_f64() == only.as_f64()))
+            .map(|value| format!("`{key}: {value}`"))
     })
 }
 

@@ -17,6 +17,8 @@ const SERVING_ROWS: usize = 256;
 pub struct Job {
     /// Tokens in the longest prompt with its reply.
     pub longest: usize,
+    /// Tokens that every prompt starts with.
+    pub shared: usize,
     /// Sequences sampled in one call, if any are.
     pub sequences: usize,
     /// Of the adapter, or 0 without one.
@@ -49,7 +51,7 @@ impl Budget {
         budgets.find(|budget| budget.bytes(config, job) <= available).ok_or(smallest)
     }
 
-    /// The peak if every reply runs to its limit and no prompts share a prefix.
+    /// The peak if every reply runs to its limit.
     pub fn bytes(self, config: &Config, job: Job) -> u64 {
         // As floats, so that an absurd setting gives a huge figure and not an overflow.
         let [layers, hidden, wide, vocab, rank, longest, places] = [
@@ -64,14 +66,19 @@ impl Budget {
         .map(|size| size as f64);
         let shapes = config.shapes().map(|(inputs, outputs)| (inputs as f64, outputs as f64));
         let (queries, keys) = (shapes[0].1, shapes[1].1);
+        let shared = (job.shared / PAGE * PAGE) as f64;
         let position = KvCache::bytes_per_position(config.heads) as f64;
-        let [sampled, rows] = [longest * job.sequences as f64, job.trained as f64]
+        let [sampled, rows] = [shared + (longest - shared) * job.sequences as f64, job.trained as f64]
             .map(|all| all.min(longest + EXTRA_ROWS as f64));
 
         let words = vocab * hidden * if config.tied { 1.0 } else { 2.0 };
         let weights = 2.0 * (words + layers * shapes.iter().map(|(i, o)| i * o).sum::<f64>());
         let adapter = layers * rank * shapes.iter().map(|(i, o)| i + o).sum::<f64>();
-        let cache = places.min(job.sequences as f64) * (longest + PAGE as f64) * layers * position;
+        let seated = places.min(job.sequences as f64);
+        // Sequences take their places in waves of at least a quarter, and each wave reads the prefix once.
+        let waves = if job.sequences > self.places { seated.min(4.0) } else { 1.0 };
+        let own = (longest / PAGE as f64).ceil() * PAGE as f64 - shared;
+        let cache = (seated * own + waves * shared) * layers * position;
         let head_norms = if config.head_norms { 4.0 * (queries + keys) } else { 0.0 };
         let tape = 4.0 * (queries + keys + hidden + wide) + 14.0 * rank + head_norms;
         let forward = sampled.max(rows) * (tape + 10.0 * hidden + 2.0 * wide + 4.0 * (queries + keys));
@@ -103,7 +110,7 @@ impl Limits {
 
     /// The bytes that serving takes whatever it holds, and those that each token adds.
     pub fn serving_bytes(config: &Config, rank: usize) -> (u64, u64) {
-        let job = Job { longest: SERVING_ROWS + MOST_PLACES, sequences: 1, rank, trained: 0 };
+        let job = Job { longest: SERVING_ROWS + MOST_PLACES, shared: 0, sequences: 1, rank, trained: 0 };
         let logits = (MOST_PLACES * config.vocab * size_of::<f32>()) as u64;
         let fixed = Budget { places: 0, recompute: false }.bytes(config, job) + logits;
         (fixed, (config.layers * KvCache::bytes_per_position(config.heads)) as u64)

@@ -43,7 +43,7 @@ unsafe impl GlobalAlloc for Counting {
     }
 }
 
-const JOB: Job = Job { longest: 40, sequences: 4, rank: 8, trained: usize::MAX };
+const JOB: Job = Job { longest: 40, shared: 0, sequences: 4, rank: 8, trained: usize::MAX };
 
 fn model() -> (TempDir, Config) {
     let dir = tempfile::tempdir().unwrap();
@@ -52,7 +52,7 @@ fn model() -> (TempDir, Config) {
     (dir, config)
 }
 
-/// The peak so far after each step of a run, from loading on. No two prompts are alike.
+/// The peak so far after each step of a run, from loading on. Prompts are alike only as the job says.
 fn peaks(job: Job, budget: Budget, steps: usize) -> Vec<u64> {
     const REPLY: usize = 4;
     let (dir, config) = model();
@@ -64,7 +64,8 @@ fn peaks(job: Job, budget: Budget, steps: usize) -> Vec<u64> {
             Local::new(cpu, model.unwrap(), BaseModel::default(), Some(adapter)).with_budget(budget);
         let step = |_| {
             let requests = Vec::from_iter((0..job.sequences as u64).map(|seed| {
-                let prompt = (REPLY..job.longest).map(|_| (rng.next_u64() % 300) as u32).collect();
+                let token = |at| if at < job.shared { 7 } else { (rng.next_u64() % 300) as u32 };
+                let prompt = (0..job.longest - REPLY).map(token).collect();
                 SampleRequest { prompt, max_tokens: REPLY, temperature: 1.0, stop_tokens: vec![], seed }
             }));
             let samples = requests.iter().zip(local.sample(&requests).unwrap());
@@ -108,6 +109,13 @@ fn the_estimate_is_near_the_peak() {
         let share = peaks(job, budget, 1)[0] as f64 / budget.bytes(&config, job) as f64;
         assert!((0.8..1.5).contains(&share), "{job:?} with {budget:?} takes {share} of its estimate");
     }
+}
+
+#[test]
+fn a_prefix_that_all_prompts_share_is_counted_once() {
+    let job = Job { longest: 2040, shared: 2020, sequences: 64, trained: 0, ..JOB };
+    let share = peaks(job, Budget::default(), 1)[0] as f64 / Budget::default().bytes(&model().1, job) as f64;
+    assert!((0.8..2.0).contains(&share), "it takes {share} of its estimate");
 }
 
 #[test]

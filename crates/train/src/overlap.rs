@@ -43,7 +43,7 @@ impl Method for Overlapped<'_> {
             }
             None => (grpo.sample(backend, progress)?, false),
         };
-        taught.metrics.others.insert("rollouts/staleness".into(), is_stale.into());
+        taught.metrics.others.insert("policy/staleness".into(), is_stale.into());
         let snapshot = if progress.step < self.last_step { backend.snapshot()? } else { None };
         let mut next = Progress { step: progress.step + 1, ..progress.clone() };
         std::thread::scope(|scope| {

@@ -125,6 +125,7 @@ impl App {
         let settings: Settings = self.section("batch", &request.settings)?;
         let root = settings.root()?;
         let folders = Folder::gather(&root)?;
+        self.vet_delivery(&request.delivery)?;
         let _lock = folder::lock(&root)?;
         let (layers, names) = (self.layers(Some("batch"), &request.settings)?, json!(settings.filters()));
         let is_filter =

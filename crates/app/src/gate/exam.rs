@@ -211,7 +211,7 @@ impl App {
         )));
         let longest = task.longest.min(model.config.context);
         let mut backend =
-            self.open_backend(model, settings, Work { longest, sequences: prompts, trained: 0 })?;
+            self.open_backend(model, settings, Work { longest, shared: 0, sequences: prompts, trained: 0 })?;
         let policy = &mut ChatPolicy::new(&model.chat, backend.as_mut());
         let (score, rollouts) = self.roll_held_out(policy, task, settings.limits(0.0, longest), settings)?;
         self.warn_if_cut_off(&score, settings);

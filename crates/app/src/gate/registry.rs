@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::settings::Rules;
 use super::{Decision, Live, Ruling};
-use crate::files::{create_private, read_record, write_record};
+use crate::files::{create_private, read_lone_record, write_record};
 use crate::home::Home;
 use crate::settings::DEFAULT_MODEL;
 use crate::{App, AppError, Overrides, Result};
@@ -72,7 +72,7 @@ impl App {
     pub fn decisions(&self) -> Result<Vec<Decision>> {
         let State { decisions: count, .. } = read(&self.home, STATE)?;
         let mut decisions: Vec<Decision> =
-            self.readable((1..=count).rev().map(|id| read_record(&decision_file(&self.home, id))));
+            self.readable((1..=count).rev().map(|id| read_lone_record(&decision_file(&self.home, id))));
         if let Some(mut archive) = self.existing_archive()? {
             for decision in &mut decisions {
                 decision.examples = archive.exhibits(decision.id)?;
@@ -117,7 +117,7 @@ impl Registry<'_> {
     /// Gives the decision its id, and carries it out.
     pub(super) fn record(mut self, mut decision: Decision) -> Result<Decision> {
         let (home, line) = (&self.app.home, &mut self.state.line);
-        let latest = read_record::<Decision>(&decision_file(home, self.state.decisions)).ok();
+        let latest = read_lone_record::<Decision>(&decision_file(home, self.state.decisions)).ok();
         if let Some(Decision { id, at, .. }) = latest.filter(|latest| decision.repeats(latest)) {
             return Ok(Decision { id, at, repeated: true, ..decision });
         }
@@ -167,7 +167,7 @@ pub(crate) fn missing_live(name: &str) -> AppError {
 
 fn read<T: Default + DeserializeOwned>(home: &Home, name: &str) -> Result<T> {
     let file = home.gate().join(name);
-    if file.exists() { read_record(&file) } else { Ok(T::default()) }
+    if file.exists() { read_lone_record(&file) } else { Ok(T::default()) }
 }
 
 fn decision_file(home: &Home, id: u32) -> PathBuf {

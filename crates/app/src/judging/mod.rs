@@ -72,7 +72,7 @@ impl App {
         }
         let model = self.locate(model)?;
         let longest = model.config.context.min(LONGEST_LOCAL);
-        let work = Work { longest, sequences: settings.concurrency.get(), trained: 0 };
+        let work = Work { longest, shared: 0, sequences: settings.concurrency.get(), trained: 0 };
         // The machine's settings, such as `threads`, stand at the top of config.yaml.
         let mut backend = self.open_backend(&model, &self.settings("", &Overrides::default())?, work)?;
         // A prompt that the template refuses is passed on, to fail with its own cause.

@@ -56,7 +56,7 @@ impl App {
     ) -> Result<Box<dyn Policy + Send>> {
         let model = self.locate(model)?;
         let longest = model.config.context.min(LONGEST_LOCAL);
-        let work = Work { longest, sequences: concurrency.get(), trained: 0 };
+        let work = Work { longest, shared: 0, sequences: concurrency.get(), trained: 0 };
         let backend = self.open_backend(&model, machine, work)?;
         Ok(Box::new(Resident { chat: model.chat, backend, longest }))
     }

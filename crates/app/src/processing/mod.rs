@@ -28,6 +28,8 @@ use crate::player::Seat;
 use crate::task::count;
 use crate::{App, AppError, Event, Result};
 
+const LARGEST_GROUP: usize = 65_536;
+
 #[derive(Debug, Default, Serialize)]
 pub struct Processed {
     pub path: PathBuf,
@@ -61,9 +63,13 @@ impl App {
             purpose,
             temperature: job.settings.temperature,
         };
+        let (size, steps) = (job.config.group_size.get(), job.config.total_steps.get());
+        if size > LARGEST_GROUP || size.checked_mul(steps).is_none() {
+            let cure = format!("keep --env.group_size within {LARGEST_GROUP}, or lower --env.total_steps");
+            return Err(AppError::Input(format!("{steps} groups of {size} are too many rollouts; {cure}")));
+        }
         let mut player = self.seat(self.job_items(&job, purpose)?, &job.settings, seat)?;
         let (mut policy, task, limits) = player.parts();
-        let (size, steps) = (job.config.group_size.get(), job.config.total_steps.get());
         let wanted = job
             .config
             .data_path_to_save_groups

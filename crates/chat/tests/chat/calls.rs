@@ -260,3 +260,19 @@ fn a_long_run_of_unfinished_calls_is_read() {
         assert!(parsed.text == reply && !parsed.malformed.is_empty(), "{whole}");
     }
 }
+
+#[test]
+fn fuzzed_calls_are_read_or_stay_text() {
+    let both = [call("f", json!({ "s": "a \"b\"", "n": [1, { "x": null }] })), call("g", json!({}))];
+    let tools = tool(json!({ "s": { "type": "string" }, "n": { "type": "array" } }));
+    let samples =
+        SPELLINGS.iter().map(|it| format!("On it.\n{}", it.join(both.iter().map(|call| it.one(call)))));
+    clotho_fixtures::fuzz(samples, |bytes| {
+        let reply = String::from_utf8_lossy(bytes);
+        for &Spelling(format, _) in &SPELLINGS {
+            let parsed = parse(format, &reply, tools.as_ref());
+            assert!(!parsed.calls.is_empty() || parsed.text == reply);
+            assert!(parsed.text.starts_with(before_calls(format, &reply).trim_end()));
+        }
+    });
+}

@@ -18,7 +18,7 @@ pub fn api(desk: &Desk, flags: &str) -> Served {
     Served::spawn(&mut desk.command(&format!("api {port} {flags}")))
 }
 
-fn trainer(batch_size: usize) -> Value {
+pub fn trainer(batch_size: usize) -> Value {
     json!({
         "wandb_group": "g", "wandb_project": "p", "batch_size": batch_size, "max_token_len": 64,
         "checkpoint_dir": "c", "save_checkpoint_interval": 0, "starting_step": 0, "num_steps": 9,
@@ -103,7 +103,7 @@ impl Drop for Job {
 
 impl Served {
     /// Registers an environment, and returns its id.
-    fn join(&self, more: Value) -> u64 {
+    pub fn join(&self, more: Value) -> u64 {
         let env = json!({ "max_token_length": 64, "desired_name": "e", "weight": 1, "group_size": 2 });
         self.post("/register-env", with(env, more)).ok()["env_id"].as_u64().unwrap()
     }

@@ -22,6 +22,7 @@ mod hub;
 mod importing;
 mod improving;
 mod judging;
+mod limits;
 mod local;
 #[cfg(target_os = "linux")]
 mod mcp;
@@ -29,6 +30,8 @@ mod offline;
 mod page;
 #[cfg(target_os = "linux")]
 mod processing;
+#[cfg(target_os = "linux")]
+mod promised;
 mod proxy;
 #[cfg(target_os = "linux")]
 mod python;

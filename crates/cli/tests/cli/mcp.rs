@@ -28,14 +28,14 @@ class Typed(Environment):
     async def compute_reward(self, item, result, ctx): ...
 "#;
 
-struct Client {
+pub struct Client {
     server: Child,
     replies: BufReader<ChildStdout>,
 }
 
 impl Desk {
     /// With an environment `yes` of the owner's, and their settings.
-    fn for_agents() -> Self {
+    pub fn for_agents() -> Self {
         let desk = Self::new();
         desk.write("home/config.yaml", OWNERS);
         desk.write("home/environments/yes.jsonl", &rows("yes"));
@@ -43,7 +43,7 @@ impl Desk {
         desk
     }
 
-    fn connect(&self) -> Client {
+    pub fn connect(&self) -> Client {
         Client::start(&mut self.command("mcp"))
     }
 }
@@ -63,12 +63,12 @@ impl Client {
         writeln!(self.server.stdin.as_ref().unwrap(), "{message}").unwrap();
     }
 
-    fn request(&mut self, method: &str, params: Value) -> Value {
+    pub fn request(&mut self, method: &str, params: Value) -> Value {
         self.send(json!({ "jsonrpc": "2.0", "id": 1, "method": method, "params": params }));
         (&mut self.replies).lines().next().unwrap().unwrap().parse::<Value>().unwrap()["result"].take()
     }
 
-    fn call(&mut self, name: &str, arguments: Value) -> Value {
+    pub fn call(&mut self, name: &str, arguments: Value) -> Value {
         let result =
             self.request("tools/call", json!({ "name": format!("rl_{name}"), "arguments": arguments }));
         let text = result["content"][0]["text"].as_str().unwrap();

@@ -88,7 +88,7 @@ fn every_method_has_the_losses_and_the_weights_of_the_local_backend() {
 fn overlapped_sampling_is_one_update_behind_and_learns() {
     let cluster = Cluster::new();
     let run = cluster.remotely(&format!("{GRPO} --steps 16 --max-staleness 1")).ok();
-    assert_eq!(series(&run, "rollouts/staleness")[..3], [Some(0.0), Some(1.0), Some(1.0)]);
+    assert_eq!(series(&run, "policy/staleness")[..3], [Some(0.0), Some(1.0), Some(1.0)]);
     let gaps = series(&run, "logprobs/diff_max");
     assert!(gaps[0] == Some(0.0) && gaps[1] > Some(0.0), "{gaps:?}");
     let rewards = series(&run, "reward/mean");

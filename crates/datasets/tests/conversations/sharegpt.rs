@@ -146,3 +146,30 @@ proptest! {
         prop_assert_eq!(read, (messages, tools));
     }
 }
+
+#[test]
+fn fuzzed_turns_are_refused_or_read_as_a_conversation_that_can_be_written_again() {
+    let calls = json!([{ "id": "1", "name": "f", "arguments": r#"{"a":[1,"<think>"]}"# }]);
+    let conversation = messages(json!([
+        { "role": "system", "content": "Be brief." },
+        { "role": "user", "content": "Say <tool_call>" },
+        { "role": "assistant", "content": "Looking.", "reasoning": "Why", "tool_calls": calls },
+        { "role": "tool", "tool_call_id": "1", "content": r#"{"n":1}"# },
+        { "role": "assistant", "content": "<REASONING_SCRATCHPAD>Hm</REASONING_SCRATCHPAD>So." },
+    ]));
+    let turns = sharegpt::write(&conversation, tools("d").as_ref());
+    clotho_fixtures::fuzz(turns.iter().map(|turn| turn["value"].as_str().unwrap()), |bytes| {
+        for nth in 0..turns.len() {
+            let mut turns = turns.clone();
+            turns[nth]["value"] = String::from_utf8_lossy(bytes).into();
+            let Ok((entries, listed)) = sharegpt::read(&turns, &["1"]) else { continue };
+            let read = Vec::from_iter(entries.into_iter().map(|entry| entry.message));
+            let (again, _) = sharegpt::read(&sharegpt::write(&read, listed.as_ref()), &[]).unwrap();
+            let calls = |message: &Message| message.tool_calls.len();
+            assert_eq!(
+                again.iter().map(|it| calls(&it.message)).sum::<usize>(),
+                read.iter().map(calls).sum::<usize>()
+            );
+        }
+    });
+}

@@ -216,11 +216,8 @@ impl Shared {
             }
         }
         let fields = body.as_object().into_iter().flatten().filter(|(key, _)| *key != "temperature");
-        send(
-            &fields
-                .map(|(key, value)| (key.replace("max_tokens", "max_completion_tokens"), value.clone()))
-                .collect(),
-        )
+        let rename = |key: &str| if key == "max_tokens" { "max_completion_tokens" } else { key }.to_owned();
+        send(&fields.map(|(key, value)| (rename(key), value.clone())).collect())
     }
 
     /// `read` gives nothing for a body that is no answer.

@@ -154,6 +154,7 @@ impl Learner {
     fn plan(&mut self, pass: &Pass) -> Result<()> {
         let longest = pass.rows.iter().map(|row| row.tokens.len()).max().unwrap_or(0);
         let job = Job {
+            shared: 0,
             longest,
             sequences: pass.rows.len(),
             rank: self.run.lora.rank,

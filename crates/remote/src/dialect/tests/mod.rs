@@ -243,3 +243,18 @@ fn a_request_with_no_conversation_is_refused() {
         }
     }
 }
+
+#[test]
+fn fuzzed_streams_give_one_record_wherever_they_are_split() {
+    for (dialect, plain, events) in samples() {
+        clotho_fixtures::fuzz([wire(&events), plain.to_string()], |bytes| {
+            let [whole, split] = [usize::MAX, 7].map(|size| {
+                let mut assembler = Assembler::new(dialect);
+                bytes.chunks(size).for_each(|chunk| assembler.push(chunk));
+                assembler.finish()
+            });
+            assert_eq!(whole, split);
+            assert!(!dialect.read_reply(200, bytes).is_empty());
+        });
+    }
+}

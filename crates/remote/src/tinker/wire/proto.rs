@@ -361,16 +361,32 @@ mod tests {
         })]
 
         #[test]
-        fn a_pass_survives_the_wire_and_a_damaged_one_never_panics(
-            rows in vec(vec((0..1u32 << 31, 0..1u32 << 31, -9f32..9.0), 1..6), 0..4),
-            (at, byte) in (any::<prop::sample::Index>(), any::<u8>()),
-        ) {
+        fn a_pass_survives_the_wire(rows in vec(vec((0..1u32 << 31, 0..1u32 << 31, -9f32..9.0), 1..6), 0..4)) {
             let (turn, pass) = pass(&rows);
-            let mut bytes = pass.encode(&turn);
-            prop_assert_eq!(Pass::decode(&bytes), Ok((turn, Ok(pass))));
-            *at.get_mut(&mut bytes) = byte;
-            _ = (Pass::decode(&bytes), Passed::decode(&bytes), Sampled::decode(&bytes));
+            prop_assert_eq!(Pass::decode(&pass.encode(&turn)), Ok((turn, Ok(pass))));
         }
+    }
+
+    #[test]
+    fn fuzzed_tensors_are_refused_or_can_be_sent_on() {
+        let (turn, pass) = pass(&[vec![(1, 2, 0.5), (2, 3, 1.0)], vec![(7, 8, -1.0)]]);
+        let outputs = Outputs { values: [("logprobs".into(), vec![-1.0, -2.0])].into(), width: Some(2) };
+        let passed = Passed { rows: vec![outputs; 2], metrics: [("loss:sum".into(), 3.0)].into() };
+        let tokens = vec![SampledToken { id: 5, logprob: -0.5 }; 3];
+        let samples = vec![Sample { tokens, stop: StopReason::Length }];
+        let sampled = Sampled { samples, prompt_logprobs: vec![-1.0; 2] };
+        clotho_fixtures::fuzz([pass.encode(&turn), passed.encode(), sampled.encode()], |bytes| {
+            if let Ok((turn, Ok(pass))) = Pass::decode(bytes) {
+                let again = Pass::decode(&pass.encode(&turn)).unwrap().1.unwrap();
+                assert!(again.rows.iter().map(|it| &it.targets).eq(pass.rows.iter().map(|it| &it.targets)));
+            }
+            if let Ok(passed) = Passed::decode(bytes) {
+                assert!(Passed::decode(&passed.encode()).unwrap().rows.len() <= bytes.len());
+            }
+            if let Ok(sampled) = Sampled::decode(bytes) {
+                assert_eq!(Sampled::decode(&sampled.encode()).unwrap().samples.len(), sampled.samples.len());
+            }
+        });
     }
 
     #[test]
