@@ -1,6 +1,7 @@
 """An upstream that says what it is told to, in OpenAI's chat dialect."""
 
 import json
+import sys
 import threading
 import uuid
 from collections import deque
@@ -8,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, HTTPServer, ThreadingHTTPServer
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from common import Json
 
@@ -85,6 +86,11 @@ class Scripted(ThreadingHTTPServer):
     def answer(self, request: Json) -> Reply:
         self.requests.append(request)
         return self.script.popleft() if self.script else self.otherwise(request)
+
+    def handle_error(self, *arguments: Any) -> None:
+        """A client may hang up, or be killed."""
+        if not isinstance(sys.exception(), ConnectionError):
+            super().handle_error(*arguments)
 
 
 @contextmanager

@@ -27,5 +27,6 @@ class TestsPass(Environment):
         return float(ran["exit_code"] == 0 and ran["output"].strip().endswith(str(expected)))
 
 
+# After `clotho env link`, Python runs this file too. A reward for the reply alone reads `result.answer`.
 if __name__ == "__main__":
     TestsPass.cli()

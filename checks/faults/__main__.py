@@ -37,7 +37,10 @@ def play_round(writers: list[Writer], rng: random.Random, ballast: Path, fills: 
         Fault(kill_at=None if fills or rng.random() < 0.15 else rng.random(), fills=fills) for _ in writers
     ]
     with ThreadPoolExecutor(len(writers) + 1) as pool:
-        filling = fills and pool.submit(fill, ballast, rng.random() ** 4, rng.choice([0, 0, 4096, 100_000]))
+        delay, slack = rng.choice([0, rng.random() ** 2]), rng.choice([0, 0, 4096, 100_000])
+        filling = fills and pool.submit(fill, ballast, delay, slack)
+        if filling and not delay:  # Or the quickest writers would never meet it.
+            filling.result()
         struck = list(pool.map(lambda writer, fault: writer.attempt(fault), writers, faults))
     if filling:
         filling.result()

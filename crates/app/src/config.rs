@@ -85,10 +85,33 @@ pub(crate) fn apply<T: Serialize + DeserializeOwned>(
             })
         };
         json[&key] = value.clone();
-        settings = serde_json::from_value(json).map_err(|error| refuse(&error.to_string()))?;
+        settings = serde_json::from_value(json).map_err(|error| refuse(&plainly(&error, &key)))?;
         check(&settings, &key).map_err(|why| refuse(&why))?;
     }
     Ok(settings)
+}
+
+/// serde speaks of Rust's types, and answers a misspelt name with a list of all the others.
+fn plainly(error: &serde_json::Error, key: &str) -> String {
+    let text = error.to_string();
+    if let Some(known) = text.strip_prefix(&format!("unknown field `{key}`")) {
+        let near = known.split('`').skip(1).step_by(2).find(|it| strsim::damerau_levenshtein(it, key) <= 2);
+        let cure = "one of a section is written like `serve.upstream`, and docs/settings.md lists them";
+        return format!(
+            "there is no such setting; {}",
+            near.map_or(cure.into(), |it| format!("did you mean `{it}`?"))
+        );
+    }
+    let kinds = [
+        ("a nonzero usize", "a whole number above 0"),
+        ("usize", "a whole number"),
+        ("u64", "a whole number"),
+        ("f64", "a number"),
+        ("f32", "a number"),
+    ];
+    kinds.iter().fold(text, |text, (rust, plain)| {
+        text.replace(&format!("expected {rust}"), &format!("expected {plain}"))
+    })
 }
 
 /// A setting may be spelt as its flag is, or as Atropos has it.

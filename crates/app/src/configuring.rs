@@ -69,6 +69,10 @@ impl App {
                     "that value holds a secret. Keys go by their own names, as in `clotho config set HF_TOKEN`".into(),
                 ));
             }
+            // The setting holds in every folder.
+            let folder = Path::new(text).canonicalize().ok();
+            let folder = folder.filter(|it| key == "model" && it.join("config.json").is_file());
+            let text = folder.as_deref().and_then(Path::to_str).unwrap_or(text);
             // A name may look like a number.
             let (read, plain) = (serde_saphyr::from_str(text).unwrap_or(json!(text)), json!(text));
             check(&read).map(|()| read).or_else(|error| check(&plain).map(|()| plain).map_err(|_| error))

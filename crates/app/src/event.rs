@@ -35,6 +35,8 @@ pub enum Event<'a> {
         done: usize,
         total: usize,
     },
+    /// A local model has written so many more tokens.
+    Drew(usize),
     Scored(&'a Score),
     /// `history` holds the steps that a resumed run has already taken.
     Training {

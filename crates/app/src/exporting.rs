@@ -94,6 +94,12 @@ impl App {
             }
             target => files::write_whole(target.as_ref().unwrap_or(&path), |file| {
                 let (done, novel) = self.write_rows(&plan, &*file, &path)?;
+                if done.rows == 0 && fs::metadata(&path).is_ok_and(|old| old.len() > 0) {
+                    return Err(refusal(
+                        &path,
+                        "no rows would replace this, so it is kept; name another file",
+                    ));
+                }
                 novel.hoist(file).map(|()| done).map_err(AppError::io(&path))
             })?,
         };
@@ -207,6 +213,10 @@ impl Exported {
             (None, Format::Dpo) => format!(
                 "no trajectory of {matched} has a preference, a correction, or a good and a bad reply to one \
                  prompt. Compare or correct replies in the page of `clotho serve`"
+            ),
+            (None, Format::Sft) => format!(
+                "no trajectory of {matched} has a reply to imitate. Rate some good, or correct them, in the \
+                 page of `clotho serve` or with `clotho rate`"
             ),
             (None, _) => format!(
                 "no trajectory of {matched} has such a rating. Rate some in the page of `clotho serve`, or \

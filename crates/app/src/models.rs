@@ -158,7 +158,8 @@ impl App {
         });
         let (kernels, memory) = (cpu.path().to_string(), budget.bytes(config, job) + OVERHEAD);
         self.tell(Event::Opened { model: &base.name, kernels: &kernels, threads: cpu.threads(), memory });
-        Ok(Local::new(cpu, weights, base.clone(), adapter).with_budget(budget))
+        let (local, observer) = (Local::new(cpu, weights, base.clone(), adapter), self.observer.clone());
+        Ok(local.with_budget(budget).on_drawn(move |tokens| observer(Event::Drew(tokens))))
     }
 }
 

@@ -64,6 +64,7 @@ impl App {
     pub fn resume(&self, run_id: Option<&str>, overrides: &Overrides) -> Result<Trained> {
         let mut run = self.claim_stopped(run_id, overrides)?;
         if run.record.status == Status::Completed {
+            self.warn("that run is complete, so there is nothing to resume");
             let (examples_before, examples_after) = Default::default();
             return Ok(Trained { detail: run.detail(&self.home)?, examples_before, examples_after });
         }

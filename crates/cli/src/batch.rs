@@ -17,12 +17,14 @@ use crate::report::{count, fields, printable, table};
 use crate::{FAILED, Output, output};
 
 const EXAMPLES: &str = "Examples:
-  clotho batch --data prompts.jsonl --name first --model Qwen/Qwen3-8B --base-url http://localhost:8000/v1
+  clotho batch --data prompts.jsonl --name first \\
+      --model Qwen/Qwen3-8B --base-url http://localhost:8000/v1
   clotho batch --data maths.jsonl --name best --model live --distribution none \\
       --group-size 8 --reward number --keep-best 1 --min-reward 1";
 
 /// Run an agent on a file of prompts, and save the trajectories as a dataset
 #[derive(Args, Serialize)]
+#[command(override_usage = "clotho batch --data <FILE> --name <NAME> --model <MODEL> [OPTIONS]")]
 #[command(after_help = EXAMPLES, allow_negative_numbers = true, mut_args = as_in_fire)]
 pub struct Batch {
     /// JSONL, JSON, CSV or Parquet, with a `prompt` in each row

@@ -126,9 +126,15 @@ fn list(all: &[Listed]) -> String {
 }
 
 fn checked(checked: &Checked) -> String {
-    let row = |Sampled { item, reward, turns, reply, .. }: &Sampled| {
-        let reward = reward.map(|reward| format!("{reward:.2}")).unwrap_or_default();
-        [one_line(item, 40), reward, turns.to_string(), one_line(reply, 70)]
+    let row = |Sampled { item, reward, turns, reply, truncated, .. }: &Sampled| {
+        let mark = if *truncated { ", cut off" } else { "" };
+        let reward = reward.map(|reward| format!("{reward:.2}{mark}")).unwrap_or_default();
+        [
+            one_line(item.rsplit('/').next().unwrap_or(item), 40),
+            reward,
+            turns.to_string(),
+            one_line(reply, 70),
+        ]
     };
     let Checked { training, held_out, skipped, .. } = checked;
     let parts = checked.score.details.iter().map(|(name, mean)| format!("{} {mean:.2}", printable(name)));
@@ -136,7 +142,7 @@ fn checked(checked: &Checked) -> String {
         + "\n"
         + &fields([
             ("items", Some(format!("{training} to train on, {held_out} held out, {skipped} skipped"))),
-            ("sample", Some(score(&checked.score))),
+            ("sample", Some(score(&checked.score).replace(" items", " rollouts"))),
             ("means", parts.reduce(|all, next| format!("{all}, {next}"))),
         ])
 }

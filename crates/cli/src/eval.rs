@@ -21,7 +21,8 @@ use crate::{Output, output};
     mut_arg("key_env", |arg| arg.action(ArgAction::Append)),
     after_help = "Repeat --model to compare. Give one --base-url for all, or one for each; `local` is no endpoint.\n\n\
         Examples:\n  clotho eval tickets --model my-adapter\n  \
-        clotho eval tickets --model my-adapter --base-url local --model qwen3 --base-url http://localhost:11434/v1"
+        clotho eval tickets --model my-adapter --base-url local \\
+      --model qwen3 --base-url http://localhost:11434/v1"
 )]
 pub struct Eval {
     /// A name from `clotho env list`, a YAML or Python file, or a file or hub dataset of prompts and answers

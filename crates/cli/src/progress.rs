@@ -13,6 +13,7 @@ use crate::{batch, chart, report};
 
 const DOWNLOAD: &str = "{prefix} {bar:30.cyan} {bytes}/{total_bytes}, {bytes_per_sec}";
 const COUNTED: &str = "{prefix} {bar:30.cyan} {pos}/{len}, {eta} left";
+const SCORING: &str = "{prefix} {bar:30.cyan} {pos}/{len} in {elapsed} {msg}";
 const UNCOUNTED: &str = "{prefix} {human_pos}, {per_sec:0}";
 const TRAINING: &str = "{prefix} {bar:30.cyan} {pos}/{len}, {eta} left\n{msg}";
 const GENERATING: &str = "{prefix} {bar:30.cyan} {pos}/{len}, {eta} left, {msg}";
@@ -29,6 +30,8 @@ struct State {
     bar: Option<ProgressBar>,
     steps: Vec<Metrics>,
     last_line: Option<Instant>,
+    /// Tokens, since this bar began.
+    drawn: usize,
 }
 
 /// Writes a line to stderr. If nobody is listening any more, the work goes on.
@@ -75,7 +78,8 @@ impl Progress {
                     HumanBytes(memory)
                 ));
             }
-            Event::Scoring { done, total } => state.advance("Scoring", COUNTED, done as u64, total as u64),
+            Event::Scoring { done, total } => state.advance("Scoring", SCORING, done as u64, total as u64),
+            Event::Drew(tokens) => state.drew(tokens),
             Event::Scored(score) => {
                 state.clear();
                 say(format!("Scored {}", report::score(score)));
@@ -119,13 +123,22 @@ impl State {
             }
             bar.reset_eta();
             bar.tick();
-            (self.bar, self.last_line) = (Some(bar), None);
+            (self.bar, self.last_line, self.drawn) = (Some(bar), None, 0);
         }
         let Some(bar) = &self.bar else { return };
         bar.set_position(done);
         if bar.is_hidden() && self.last_line.get_or_insert_with(Instant::now).elapsed() >= LINE_EVERY {
             say(in_words(bar));
             self.last_line = Some(Instant::now());
+        }
+    }
+
+    /// A batch of items is scored all at once, so until then only its tokens show any progress.
+    fn drew(&mut self, tokens: usize) {
+        if let Some(bar) = self.bar.clone().filter(|bar| bar.prefix() == "Scoring") {
+            self.drawn += tokens;
+            bar.set_message(format!("{} tokens written", self.drawn));
+            self.advance("Scoring", SCORING, bar.position(), 0);
         }
     }
 
@@ -159,7 +172,10 @@ impl State {
 /// A bar as a line of a log.
 fn in_words(bar: &ProgressBar) -> String {
     let total = bar.length().filter(|total| *total > 0);
-    let rest = total.map(|total| format!("/{total}, {} left", HumanDuration(bar.eta())));
+    let rest = total.map(|total| match bar.position() {
+        0 => format!("/{total}"),
+        _ => format!("/{total}, {} left", HumanDuration(bar.eta())),
+    });
     let line = format!("{} {}{}, {}", bar.prefix(), bar.position(), rest.unwrap_or_default(), bar.message());
     line.trim_end_matches(", ").into()
 }
@@ -175,5 +191,15 @@ mod tests {
         bar.set_length(9);
         let line = in_words(&bar.with_message("1 failed"));
         assert!(line.starts_with("Importing 7/9, ") && line.ends_with(" left, 1 failed"), "{line}");
+    }
+
+    #[test]
+    fn scoring_counts_tokens_until_it_has_items_to_count() {
+        let progress = Progress::default();
+        for event in [Event::Drew(9), Event::Scoring { done: 0, total: 300 }, Event::Drew(64), Event::Drew(6)]
+        {
+            progress.show(event);
+        }
+        assert_eq!(in_words(progress.state().bar.as_ref().unwrap()), "Scoring 0/300, 70 tokens written");
     }
 }

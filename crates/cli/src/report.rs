@@ -87,8 +87,10 @@ pub fn score(score: &Score) -> String {
     }
     let Score { n, reward, success, low, high, truncated, unscored, nll, .. } = *score;
     let [success, low, high] = [success, low, high].map(|share| share * 100.0);
-    let mut text =
-        format!("{success:.1}% success (95%: {low:.1} to {high:.1}), reward {reward:.2}, on {n} items");
+    let mut text = format!(
+        "{success:.1}% success (95%: {low:.1} to {high:.1}), reward {reward:.2}, on {}",
+        count(n, "item")
+    );
     for (count, what) in [(truncated, "cut off"), (unscored, "more could not be scored")] {
         if count > 0 {
             text += &format!(", {count} {what}");

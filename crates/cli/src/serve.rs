@@ -14,7 +14,8 @@ use crate::{Output, args, output, report};
 #[derive(Args, Serialize)]
 #[command(after_help = "Examples:\n  clotho serve --upstream http://localhost:11434/v1\n  \
         clotho serve --model my-adapter\n\n\
-        Then set your agent's base URL to http://127.0.0.1:8700/v1, and open http://127.0.0.1:8700/")]
+        Then set your agent's base URL to http://127.0.0.1:8700/v1, and open http://127.0.0.1:8700/\n\
+        A program rates a reply with POST /v1/feedback, and asks for an adapter as the model clotho/NAME.")]
 pub struct Serve {
     /// Relay requests to this base URL, which ends in /v1
     #[arg(long, value_name = "URL")]

@@ -109,7 +109,7 @@ pub fn is_redacted(message: &Message) -> bool {
         || message.tool_calls.iter().any(|call| call.arguments.to_string().contains(PLACEHOLDER))
 }
 
-fn unredacted(reply: Message) -> Result<Message, Unfit> {
+pub(crate) fn unredacted(reply: Message) -> Result<Message, Unfit> {
     if is_redacted(&reply) { Err(Unfit::Redacted) } else { Ok(reply) }
 }
 

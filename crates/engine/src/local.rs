@@ -30,6 +30,7 @@ pub struct Local {
     optimizer: Option<Optimizer>,
     budget: Budget,
     interrupt: Interrupt,
+    on_drawn: Box<dyn Fn(usize) + Send + Sync>,
     sampling_cache: KvCache,
     scoring_cache: KvCache,
     activations: Activations,
@@ -68,6 +69,7 @@ impl Local {
             optimizer: None,
             budget: Budget::default(),
             interrupt: Interrupt::default(),
+            on_drawn: Box::new(drop),
             sampling_cache: KvCache::new(config.heads, config.layers),
             scoring_cache: KvCache::new(config.heads, 1),
             activations: Activations::new(config),
@@ -92,6 +94,11 @@ impl Local {
     /// Long calls check this between passes, and end with [`BackendError::Interrupted`].
     pub fn with_interrupt(self, interrupt: Interrupt) -> Self {
         Self { interrupt, ..self }
+    }
+
+    /// Sampling may take minutes, so this is told of each pass, and how many tokens it drew.
+    pub fn on_drawn(self, tell: impl Fn(usize) + Send + Sync + 'static) -> Self {
+        Self { on_drawn: Box::new(tell), ..self }
     }
 
     /// The gradient gathered since the last step, by PEFT's names. Both factors have `rank` rows.
@@ -293,7 +300,9 @@ impl Backend for Local {
             }
             let (cache, head) = (&mut self.sampling_cache, &mut self.head);
             let tick = sampler.tick(&self.cpu, &self.model, cache, &mut self.activations, head);
-            for drawn in tick.map_err(|failure| failure.error)? {
+            let tick = tick.map_err(|failure| failure.error)?;
+            (self.on_drawn)(tick.len());
+            for drawn in tick {
                 samples[drawn.id].tokens.push(drawn.token);
                 samples[drawn.id].stop = drawn.stop.unwrap_or(StopReason::Length);
             }

@@ -113,7 +113,7 @@ impl App {
             _ => return Ok(stop),
         };
         Err(AppError::Failed(format!(
-            "{cause}. {path} has {done} of {}; add --resume to go on",
+            "{cause}. {path} has {done} of {}; add --resume to the same command to go on",
             count(total, "prompt")
         )))
     }

@@ -161,7 +161,7 @@ impl Settings {
         if is_plain_name(&self.name) {
             return Ok(self.output_dir.join(&self.name));
         }
-        let cure = "give one of letters, digits, `.`, `_` and `-`, and any folder as --output-dir";
+        let cure = "name the run with letters, digits, `.`, `_` or `-`, and give any folder as --output-dir";
         Err(AppError::Input(match self.name.as_str() {
             "" => format!("there is no --name; {cure}"),
             name => format!("--name is `{name:.80}`; {cure}"),

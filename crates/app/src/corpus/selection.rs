@@ -32,7 +32,7 @@ impl App {
         let (unused, what) = match objective {
             Objective::Sft => {
                 all.retain(|case| case.good.is_some());
-                (bad, "rated bad")
+                (bad, "rated bad (any corrections of them are used)")
             }
             Objective::Dpo => {
                 let unpaired = pair_up(&mut all, &claims);

@@ -115,7 +115,10 @@ fn warnings(rollouts: &[Rollout], samples: usize) -> Vec<String> {
     }
     let lost = rollouts.iter().filter(|rollout| failing_if_cut_off(rollout) != rollout.reward()).count();
     if 2 * lost > rollouts.len() {
-        warnings.push(format!("{lost} rollouts were cut off, and lose their reward unless `truncated` is `score`; raise --max-tokens"));
+        warnings.push(format!(
+            "{lost} rollouts were cut off, and lose their reward in a score, and in training too unless \
+             `truncated` is `score`; raise --max-tokens"
+        ));
     }
     warnings
 }

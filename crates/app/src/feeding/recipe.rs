@@ -83,7 +83,7 @@ impl App {
                 let url = supply.api.clone().or_else(|| self.key(API_URL)).or(named);
                 let url = url.or(is_tinkers.then(|| DEFAULT_API.into())).ok_or_else(|| {
                     AppError::Input(format!(
-                        "name an environment, such as `tickets`, or a trajectory API with --api URL or {API_URL}"
+                        "name an environment, such as `tickets` or a data file, before the flags; or a trajectory API with --api URL or {API_URL}"
                     ))
                 })?;
                 let origin = self.api_client(&url, Default::default())?.origin();

@@ -15,9 +15,12 @@ pub struct Upstream {
 
 impl App {
     pub(super) fn upstream(&self, petition: &Petition, decision: &Decision) -> Result<Option<Upstream>> {
-        let model = if decision.is_refusal() { &petition.adapter } else { "live" };
+        let (model, purpose) = match decision.is_refusal() {
+            true => (petition.adapter.as_str(), "try the refused adapter all the same"),
+            false => ("live", "switch your agent over"),
+        };
         let switch = format!(
-            "Nothing has been rerouted. To switch your agent over, keep its base URL and set its model \
+            "Nothing has been rerouted. To {purpose}, keep the agent's base URL and set its model \
              to `clotho/{model}` (Hermes: `hermes config set model.default clotho/{model}`). Its old model's \
              name switches it back."
         );

@@ -21,7 +21,7 @@ fn a_setting_is_checked_and_the_rest_of_the_file_is_kept() {
     assert!(text.starts_with("# my own\nmodel: model\nsteps: 7\n"), "{text}");
     for (line, why) in [
         ("steps many", "expected usize"),
-        ("stepz 1", "unknown field"),
+        ("stepz 1", "did you mean `steps`?"),
         ("rank 0", "from 1"),
         ("mcp.allow_force perhaps", "boolean"),
         ("serve.port -1", "port"),
@@ -64,4 +64,12 @@ fn a_key_is_read_from_standard_input_and_never_shown() {
     );
     assert_eq!(desk.run("config unset HF_TOKEN").ok()["keys"], json!(["OTHER"]));
     desk.run("config set HF_TOKEN").fails(2, &["one line"]);
+}
+
+#[test]
+fn a_models_folder_is_found_from_any_other() {
+    let desk = Desk::new();
+    desk.run("config set model model").ok();
+    let line = format!("eval {} --reward exact --max-tokens 2", desk.path("yes.jsonl").display());
+    assert!(Outcome::of(desk.command(&line).current_dir("/")).ok()["n"].as_u64() > Some(0));
 }

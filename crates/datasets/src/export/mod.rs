@@ -52,10 +52,15 @@ impl Format {
                 Box::new(std::iter::once(Ok(self.conversation(trajectory, None))))
             }
             Self::Sft => {
-                Box::new(lessons(trajectory, only == Some(Verdict::Good)).into_iter().map(move |turn| {
-                    let turn = turn?;
-                    let reply = examples::target(turn, Verdict::Good)?;
-                    Ok(prompted(trajectory, turn.id, [("completion", list(&reply))]))
+                let only_good = only == Some(Verdict::Good);
+                let has_lessons = !only_good || Self::OpenAi.selects(trajectory, only, None);
+                let own = lessons(trajectory, only_good).into_iter().filter(move |_| has_lessons);
+                let own = own.map(|turn| turn.map(|turn| (turn, examples::target(turn, Verdict::Good))));
+                let corrected = examples::corrections(trajectory);
+                let corrected = corrected.map(|(turn, reply)| Ok((turn, examples::unredacted(reply))));
+                Box::new(own.chain(corrected).map(move |lesson| {
+                    let (turn, reply) = lesson?;
+                    Ok(prompted(trajectory, turn.id, [("completion", list(&reply?))]))
                 }))
             }
             Self::Dpo => Box::new(examples::pairs(trajectory).into_iter().map(move |pair| {
@@ -90,12 +95,11 @@ impl Format {
                 && judged.as_ref().is_none_or(|judged| judged.get(&turn.id).map(|it| it.rating) == judge)
         };
         let wants_corrections = (rating, judge) == (Some(Verdict::Good), None);
+        let is_corrected = || wants_corrections && examples::corrections(trajectory).next().is_some();
         match self {
-            Self::ShareGpt | Self::OpenAi | Self::Sft => trajectory.turns.iter().any(fits),
-            Self::Dpo | Self::Kto => {
-                trajectory.every_turn().any(fits)
-                    || wants_corrections && examples::corrections(trajectory).next().is_some()
-            }
+            Self::ShareGpt | Self::OpenAi => trajectory.turns.iter().any(fits),
+            Self::Sft => trajectory.turns.iter().any(fits) || is_corrected(),
+            Self::Dpo | Self::Kto => trajectory.every_turn().any(fits) || is_corrected(),
         }
     }
 

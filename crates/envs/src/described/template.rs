@@ -42,8 +42,10 @@ impl Template {
         for slot in SLOT.captures_iter(&self.0) {
             let (whole, names) = (slot.get_match(), &slot[1]);
             let value = names.split('|').find_map(|name| field(fields, name.trim()));
-            let value = value
-                .ok_or_else(|| format!("it has no `{names}`; fill that in, or change the environment"))?;
+            let value = value.ok_or_else(|| {
+                let own = Vec::from_iter(fields.keys().map(String::as_str)).join(", ");
+                format!("it has no `{names}`; fill that in, or change the environment to use one of: {own}")
+            })?;
             filled += &self.0[from..whole.start()];
             filled += &escape(text(value), &filled);
             from = whole.end();
