@@ -95,12 +95,13 @@ pub(crate) fn apply<T: Serialize + DeserializeOwned>(
 fn plainly(error: &serde_json::Error, key: &str) -> String {
     let text = error.to_string();
     if let Some(known) = text.strip_prefix(&format!("unknown field `{key}`")) {
-        let near = known.split('`').skip(1).step_by(2).find(|it| strsim::damerau_levenshtein(it, key) <= 2);
-        let cure = "one of a section is written like `serve.upstream`, and docs/settings.md lists them";
-        return format!(
-            "there is no such setting; {}",
-            near.map_or(cure.into(), |it| format!("did you mean `{it}`?"))
-        );
+        let names = Vec::from_iter(known.split('`').skip(1).step_by(2));
+        let cure = match names.iter().find(|name| strsim::damerau_levenshtein(name, key) <= 2) {
+            Some(near) => format!("did you mean `{near}`?"),
+            None if names.len() <= 20 => format!("choose from {}", names.join(", ")),
+            None => "docs/settings.md lists them, with sections such as `serve.upstream`".into(),
+        };
+        return format!("there is no such setting; {cure}");
     }
     let kinds = [
         ("a nonzero usize", "a whole number above 0"),

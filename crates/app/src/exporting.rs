@@ -94,12 +94,6 @@ impl App {
             }
             target => files::write_whole(target.as_ref().unwrap_or(&path), |file| {
                 let (done, novel) = self.write_rows(&plan, &*file, &path)?;
-                if done.rows == 0 && fs::metadata(&path).is_ok_and(|old| old.len() > 0) {
-                    return Err(refusal(
-                        &path,
-                        "no rows would replace this, so it is kept; name another file",
-                    ));
-                }
                 novel.hoist(file).map(|()| done).map_err(AppError::io(&path))
             })?,
         };

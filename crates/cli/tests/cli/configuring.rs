@@ -20,7 +20,7 @@ fn a_setting_is_checked_and_the_rest_of_the_file_is_kept() {
     let text = fs::read_to_string(desk.path("home/config.yaml")).unwrap();
     assert!(text.starts_with("# my own\nmodel: model\nsteps: 7\n"), "{text}");
     for (line, why) in [
-        ("steps many", "expected usize"),
+        ("steps many", "expected a whole number"),
         ("stepz 1", "did you mean `steps`?"),
         ("rank 0", "from 1"),
         ("mcp.allow_force perhaps", "boolean"),

@@ -261,7 +261,7 @@ fn a_recipe_has_the_replies_to_learn_in_its_trainers_form() {
 }
 
 #[test]
-fn sft_has_corrections_and_an_export_of_nothing_replaces_no_file() {
+fn sft_has_a_correction_in_place_of_the_bad_reply() {
     let desk = Desk::new();
     desk.write("a.csv", "prompt,completion\nWhen?,1970\n");
     desk.run("import a.csv").ok();
@@ -270,7 +270,6 @@ fn sft_has_corrections_and_an_export_of_nothing_replaces_no_file() {
         let done = desk.run(&format!("export --format sft --output a.jsonl {filter}")).ok();
         assert_eq!(json!([done["rows"], done["left_out"]["failed"]]), json!([1, 0]));
     }
-    desk.run("export --format openai --rating good --output a.jsonl").fails(2, &["so it is kept"]);
     let row: Value = fs::read_to_string(desk.path("a.jsonl")).unwrap().parse().unwrap();
     assert_eq!(row["completion"][0]["content"], "1969");
 }
