@@ -9,6 +9,8 @@ memory    long rows, a shared prefix, the estimate, and 200 steps
 gsm8k     the 1.7B model on 300 test items, beside its card
 shots     the same, after five worked examples, as the card has it
 hour      an hour of GRPO on GSM8K with the 360M model; runs only when named
+
+The last three report, and have no target.
 """
 
 import argparse

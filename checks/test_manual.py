@@ -66,7 +66,9 @@ def assert_parses(line: str) -> None:
     done = subprocess.run(
         [BUILD / "clotho", *shlex.split(line)[1:], "--help"], capture_output=True, text=True
     )
-    assert not re.search("unexpected argument|unrecognized subcommand", done.stderr), f"{line}\n{done.stderr}"
+    assert not re.search("unexpected argument|unrecognized subcommand|panicked", done.stderr), (
+        f"{line}\n{done.stderr}"
+    )
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if any(steps(page))], ids=name)

@@ -60,7 +60,7 @@ impl App {
         let located = self.locate(&settings.model)?;
         let task = self.fit_items(items, &located, settings, purpose)?;
         let limits = settings.limits(temperature, task.longest);
-        let sequences = if purpose.trains() { limits.concurrency.min(64) } else { task.held_out().len() };
+        let sequences = if purpose.trains() { limits.concurrency } else { task.held_out().len() };
         let backend = self.open_backend(
             &located,
             settings,

@@ -75,8 +75,10 @@ impl Budget {
         let weights = 2.0 * (words + layers * shapes.iter().map(|(i, o)| i * o).sum::<f64>());
         let adapter = layers * rank * shapes.iter().map(|(i, o)| i + o).sum::<f64>();
         let seated = places.min(job.sequences as f64);
-        // Sequences take their places in waves of at least a quarter, and each wave reads the prefix once.
-        let waves = if job.sequences > self.places { seated.min(4.0) } else { 1.0 };
+        // Sequences take their places in waves of at least a quarter. Each wave has a copy of the prefix, which
+        // its slowest reply keeps.
+        let later = job.sequences.saturating_sub(self.places).div_ceil(self.places.div_ceil(4).max(1));
+        let waves = seated.min(1.0 + later as f64);
         let own = (longest / PAGE as f64).ceil() * PAGE as f64 - shared;
         let cache = (seated * own + waves * shared) * layers * position;
         let head_norms = if config.head_norms { 4.0 * (queries + keys) } else { 0.0 };

@@ -9,7 +9,7 @@ use std::cell::Cell;
 use std::num::NonZero;
 
 use clotho_core::{Adam, Backend, Datum, LossOutput, Rng, SampleRequest};
-use clotho_engine::{Adapter, BaseModel, Budget, Config, Cpu, Job, KernelPath, Local, Model};
+use clotho_engine::{Adapter, BaseModel, Budget, Config, Cpu, Job, KernelPath, Limits, Local, Model};
 use clotho_fixtures::{Family, Tiny};
 use tempfile::TempDir;
 
@@ -116,6 +116,13 @@ fn a_prefix_that_all_prompts_share_is_counted_once() {
     let job = Job { longest: 2040, shared: 2020, sequences: 64, trained: 0, ..JOB };
     let share = peaks(job, Budget::default(), 1)[0] as f64 / Budget::default().bytes(&model().1, job) as f64;
     assert!((0.8..2.0).contains(&share), "it takes {share} of its estimate");
+}
+
+#[test]
+fn each_later_wave_of_sequences_is_allowed_its_own_copy_of_the_prefix() {
+    let (config, job) = (model().1, Job { longest: 2080, shared: 2048, trained: 0, ..JOB });
+    let bytes = |sequences| Budget::default().bytes(&config, Job { sequences, ..job });
+    assert_eq!(bytes(64 + 15 * 16) - bytes(64), 15 * 2048 * Limits::serving_bytes(&config, 0).1);
 }
 
 #[test]

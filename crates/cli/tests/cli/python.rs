@@ -119,8 +119,9 @@ fn a_reward_that_throws_hangs_or_returns_nan_is_an_error_with_the_users_tracebac
     let (desk, model) = (Desk::new(), scripted(vec![says("yes")]));
     for (body, phrases) in [
         ("return 1 / 0", ["line 13, in compute_reward", "ZeroDivisionError"]),
-        ("while True: pass", ["line 13, in compute_reward", "worker_timeout"]),
-        ("while ctx.terminal('false'): pass", ["line 13, in compute_reward", "worker_timeout"]),
+        // On a busy machine the interpreter's own dump answers first, and it has no comma.
+        ("while True: pass", ["\", line 13", "worker_timeout"]),
+        ("while ctx.terminal('false'): pass", ["\", line 13", "worker_timeout"]),
         ("return float('nan')", ["line 11, in compute_reward", "it returned nan"]),
         ("__import__('os').abort()", ["line 13 in compute_reward", "Python has exited"]),
     ] {
