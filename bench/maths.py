@@ -15,19 +15,8 @@ from measuring import Verdict, print_table
 LARGE, MIDDLE = (f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("1.7B", "360M"))
 ITEMS, SHOTS, CARD = 300, 5, "48.2%"
 MINUTES = 60
-# Chosen beforehand, and not tuned.
-TRAINING = [
-    "--lr",
-    "1e-4",
-    "--group-size",
-    "8",
-    "--batch-size",
-    "32",
-    "--refill-rounds",
-    "2",
-    "--patience",
-    "20",
-]
+# Chosen beforehand, but for the temperature: at 1, only 2% of replies to training items are right.
+TRAINING = "--lr 1e-4 --temperature 0.6 --group-size 8 --batch-size 32 --refill-rounds 2 --patience 20"
 
 
 def share(hits: list[bool]) -> str:
@@ -84,7 +73,7 @@ def judge(clotho: Clotho, model: str | Path, test: Path) -> dict[str, list[bool]
 def learn(clotho: Clotho, training: Path, test: Path) -> None:
     before = judge(clotho, MIDDLE, test)
     flags: list[str | Path] = ["--model", MIDDLE, "--data", training, "--no-eval", "--steps", "100000"]
-    with clotho.start("train", "grpo", "gsm8k", *flags, *TRAINING) as trainer:
+    with clotho.start("train", "grpo", "gsm8k", *flags, *TRAINING.split()) as trainer:
         begun = time.monotonic()
         try:
             trainer.wait(60 * MINUTES)

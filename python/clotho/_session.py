@@ -1,6 +1,7 @@
 """What the binary asks of an environment's file, in the order that it asks."""
 
 import ast
+import codecs
 import copy
 import inspect
 import math
@@ -8,6 +9,7 @@ import numbers
 import random
 import sys
 from collections import deque
+from importlib.util import decode_source
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -133,6 +135,17 @@ def detached(value: Any, depth: int = 3) -> Any:
     return value
 
 
+def source(file: Path) -> str:
+    """Python itself refuses UTF-16 and Windows-1252, in which editors save too."""
+    data = file.read_bytes()
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16")
+    try:
+        return decode_source(data)
+    except (SyntaxError, UnicodeDecodeError):
+        return data.decode("cp1252")
+
+
 def imported(file: Path) -> ModuleType:
     """As `python file` would, but under its own name, and leaving no `__pycache__`."""
     module = ModuleType(
@@ -141,7 +154,7 @@ def imported(file: Path) -> ModuleType:
     module.__file__ = str(file.resolve())
     sys.modules[module.__name__], sys.argv[:] = module, [str(file)]
     sys.path.insert(0, str(file.resolve().parent))
-    exec(compile(file.read_bytes(), module.__file__, "exec", dont_inherit=True), vars(module))
+    exec(compile(source(file), module.__file__, "exec", dont_inherit=True), vars(module))
     return module
 
 
@@ -150,7 +163,7 @@ def chosen_class(module: ModuleType, file: Path) -> type[Environment]:
     classes = {
         name: it for name, it in vars(module).items() if isinstance(it, type) and issubclass(it, Environment)
     }
-    calls = [node for node in ast.walk(ast.parse(file.read_bytes())) if isinstance(node, ast.Attribute)]
+    calls = [node for node in ast.walk(ast.parse(source(file))) if isinstance(node, ast.Attribute)]
     named = {classes.get(ast.unparse(call.value)) for call in calls if call.attr == "cli"}
     own = {it for it in classes.values() if it.__module__ == module.__name__}
     match [it for it in named if it] or [it for it in own if not own.intersection(it.__subclasses__())]:

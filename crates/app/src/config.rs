@@ -7,6 +7,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
+use crate::files::read_text;
 use crate::{App, AppError, Result};
 
 pub(crate) const SECTIONS: [&str; 8] = ["api", "batch", "gate", "improve", "judge", "mcp", "redact", "serve"];
@@ -99,7 +100,7 @@ fn plainly(error: &serde_json::Error, key: &str) -> String {
         let cure = match names.iter().find(|name| strsim::damerau_levenshtein(name, key) <= 2) {
             Some(near) => format!("did you mean `{near}`?"),
             None if names.len() <= 20 => format!("choose from {}", names.join(", ")),
-            None => "docs/settings.md lists them, with sections such as `serve.upstream`".into(),
+            None => "each has the name of a flag in its command's --help, and some a section, as `serve.upstream` has".into(),
         };
         return format!("there is no such setting; {cure}");
     }
@@ -107,6 +108,8 @@ fn plainly(error: &serde_json::Error, key: &str) -> String {
         ("a nonzero usize", "a whole number above 0"),
         ("usize", "a whole number"),
         ("u64", "a whole number"),
+        ("u32", "a whole number"),
+        ("u16", "a whole number up to 65535"),
         ("f64", "a number"),
         ("f32", "a number"),
     ];
@@ -130,8 +133,7 @@ fn has_sections(top: &Changes) -> bool {
 
 pub(crate) fn read(file: &Path) -> Result<Changes> {
     let refuse = |why: String| AppError::Input(format!("{}: {why}", file.display()));
-    let text =
-        clotho_datasets::read_text(file).map_err(|error| refuse(format!("{error}; check the path")))?;
+    let text = read_text(file)?;
     let yaml =
         serde_saphyr::from_str(&text).map_err(|error| refuse(format!("this is not valid YAML: {error}")))?;
     mapping(yaml).ok_or_else(|| refuse("expected a line for each setting, such as `steps: 100`".into()))

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 
 use crate::config::{self, SECTIONS, usual_name};
 use crate::files::{create_private, read_text, write_text};
-use crate::{App, AppError, Overrides, Result};
+use crate::{App, AppError, Overrides, Result, dotenv};
 
 /// Those that some command reads, and so are shown wherever they are set.
 const KEYS: [&str; 8] = [
@@ -34,8 +34,7 @@ impl App {
     pub fn configuration(&self) -> Result<Configuration> {
         let path = self.home.config();
         let settings = json!(path.exists().then(|| config::read(&path)).transpose()?.unwrap_or_default());
-        let own = read_or_empty(&self.home.dotenv())?;
-        let own = dotenvy::from_read_iter(own.as_bytes()).flatten().map(|(name, _)| name);
+        let own = dotenv::parse(&read_or_empty(&self.home.dotenv())?).into_keys();
         let known = KEYS.into_iter().filter(|name| self.key(name).is_some());
         let mut keys = Vec::from_iter(own.chain(known.map(str::to_owned)));
         keys.sort();
@@ -62,6 +61,12 @@ impl App {
             // The file is left out, or a bad value in it could never be mended.
             Self { home: self.home.without_config(), ..self.refreshed() }
                 .check_setting(section, &changes, &check_own)
+                .map_err(|error| match error {
+                    AppError::Input(why) => AppError::Input(
+                        why.replace(&format!("--{} is", key.replace('_', "-")), &format!("{name} is")),
+                    ),
+                    other => other,
+                })
         };
         let value = value.map(|text| {
             if self.redacted(text) != text {

@@ -4,6 +4,7 @@ use clotho_agent::sandbox::{Confinement, enforcement};
 use clotho_engine::KernelPath;
 use serde::Serialize;
 
+use crate::files::read_text;
 use crate::machine::{self, GB};
 use crate::{App, Overrides};
 
@@ -77,14 +78,7 @@ impl App {
                 Err(error) => Check::failed("settings", error),
             },
             self.check_hub(),
-            Check::ok(
-                "keys",
-                if self.hub.has_token() {
-                    "HF_TOKEN is set"
-                } else {
-                    "no HF_TOKEN; only gated models need one"
-                },
-            ),
+            self.check_keys(),
         ]
     }
 
@@ -109,6 +103,14 @@ impl App {
                 Check::ok("store", format!("trajectories: {}, in the inbox: {}", facets.total, facets.inbox))
             }
             Err(error) => Check::failed("store", error),
+        }
+    }
+
+    fn check_keys(&self) -> Check {
+        match self.home.key_files().find_map(|file| read_text(&file).err()) {
+            Some(error) => Check::failed("keys", error),
+            None if self.hub.has_token() => Check::ok("keys", "HF_TOKEN is set"),
+            None => Check::ok("keys", "no HF_TOKEN; only gated models need one"),
         }
     }
 

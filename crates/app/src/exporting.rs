@@ -142,7 +142,12 @@ impl App {
             }
             Ok(())
         })?;
-        if done.rows == 0 {
+        if let Some(model) = filter.model.as_ref().filter(|_| recipe.is_some() && done.trajectories == 0) {
+            return Err(AppError::Input(format!(
+                "no trajectory of the model `{model}` matches. Here --model is a filter, and --base-model names \
+                 the model that the recipe trains"
+            )));
+        } else if done.rows == 0 {
             self.warn(format!("the export has no rows: {}", done.why_empty(archive.facets()?.total)));
         }
         Ok((done, writer.finish().map_err(AppError::io(path))?))

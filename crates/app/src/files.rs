@@ -45,7 +45,7 @@ pub(crate) fn write_whole<T>(path: &Path, fill: impl FnOnce(&mut File) -> Result
 
 /// In whatever encoding it was saved.
 pub(crate) fn read_text(path: &Path) -> Result<String> {
-    clotho_datasets::read_text(path).map_err(|why| AppError::Input(format!("{}: {why}", path.display())))
+    clotho_datasets::read_text(path).map_err(|why| AppError::Input(why.to_string()))
 }
 
 /// As [`write_whole`].

@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use crate::{AppError, Result};
+use crate::files::read_text;
+use crate::{AppError, Result, dotenv};
 
 #[derive(Clone)]
 pub(crate) struct Home(PathBuf);
@@ -55,12 +56,15 @@ impl Home {
         self.0.join("config.yaml")
     }
 
-    /// Keys from our `.env`, and then from Hermes's. They are not put into the process's
-    /// environment, where a child would inherit them.
+    /// Those that exist, weakest first: Hermes's, and ours.
+    pub fn key_files(&self) -> impl Iterator<Item = PathBuf> {
+        hermes_home().map(|dir| dir.join(".env")).into_iter().chain([self.dotenv()]).filter(|it| it.exists())
+    }
+
+    /// They are not put into the process's environment, where a child would inherit them.
+    /// A file that cannot be read has none, and `doctor` says why.
     pub fn keys(&self) -> HashMap<String, String> {
-        let files = hermes_home().map(|dir| dir.join(".env")).into_iter().chain([self.dotenv()]);
-        let texts = Vec::from_iter(files.filter_map(|file| clotho_datasets::read_text(&file).ok()));
-        texts.iter().flat_map(|text| dotenvy::from_read_iter(text.as_bytes())).flatten().collect()
+        self.key_files().flat_map(|file| read_text(&file)).flat_map(|text| dotenv::parse(&text)).collect()
     }
 }
 

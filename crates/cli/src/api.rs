@@ -36,7 +36,7 @@ pub struct Api {
     max_body: Option<f64>,
     /// How long a group waits for room, and a silent environment keeps its share [default: 60]
     #[arg(long, value_name = "SECONDS", value_parser = args::finite)]
-    patience: Option<f64>,
+    max_wait: Option<f64>,
     /// A YAML file of settings, named as the flags are
     #[arg(long, value_name = "FILE")]
     #[serde(skip)]

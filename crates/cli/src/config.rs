@@ -1,10 +1,9 @@
 //! `clotho config`.
 
 use std::io::IsTerminal;
-use std::path::Path;
 
 use clap::Subcommand;
-use clotho_app::{App, AppError, Configuration, Overrides};
+use clotho_app::{App, AppError, Configuration, Overrides, read_text_from};
 use serde_json::Value;
 
 use crate::report::printable;
@@ -58,13 +57,12 @@ impl ConfigCommand {
 }
 
 fn typed(name: &str) -> Result<String, AppError> {
-    let line = if std::io::stdin().is_terminal() {
-        progress::say(format!("{name}:"));
-        console::Term::stderr().read_secure_line()
-    } else {
-        std::io::read_to_string(std::io::stdin())
-    };
-    line.map_err(|source| AppError::Io { path: Path::new("standard input").into(), source })
+    const INPUT: &str = "standard input";
+    if !std::io::stdin().is_terminal() {
+        return read_text_from(INPUT, std::io::stdin()).map_err(|error| AppError::Input(error.to_string()));
+    }
+    progress::say(format!("{name}:"));
+    console::Term::stderr().read_secure_line().map_err(|source| AppError::Io { path: INPUT.into(), source })
 }
 
 fn show(Configuration { path, settings, keys }: &Configuration) -> String {

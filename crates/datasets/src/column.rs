@@ -6,21 +6,27 @@ use crate::Flaw;
 use crate::row::Cell;
 
 /// A column that the caller wants. Case, spaces and punctuation in a file's names do not matter.
-/// The name itself outranks a synonym; two names of equal rank are an ambiguity, and reported.
+/// The name itself outranks a synonym, and that a last resort; two names of equal rank are an ambiguity, and reported.
 #[derive(Clone, Copy, Debug)]
 pub struct Column {
     name: &'static str,
     synonyms: &'static [&'static str],
+    last_resorts: &'static [&'static str],
     required: bool,
 }
 
 impl Column {
     pub const fn required(name: &'static str, synonyms: &'static [&'static str]) -> Self {
-        Self { name, synonyms, required: true }
+        Self { name, synonyms, last_resorts: &[], required: true }
     }
 
     pub const fn optional(name: &'static str, synonyms: &'static [&'static str]) -> Self {
-        Self { name, synonyms, required: false }
+        Self { name, synonyms, last_resorts: &[], required: false }
+    }
+
+    /// Names that may mean something else when there is a better one, as `user` does beside `question`.
+    pub const fn or(self, last_resorts: &'static [&'static str]) -> Self {
+        Self { last_resorts, ..self }
     }
 
     pub(crate) fn is_among(&self, names: &[&str]) -> bool {
@@ -32,8 +38,8 @@ impl Column {
             let is_wanted = |name| wanted.iter().any(|wanted| letters(wanted).eq(letters(name)));
             (0..names.len()).filter(|&at| is_wanted(names[at])).collect()
         };
-        let by_name = called(&[self.name]);
-        if by_name.is_empty() { called(self.synonyms) } else { by_name }
+        let ranks = [&[self.name], self.synonyms, self.last_resorts];
+        ranks.into_iter().map(called).find(|found| !found.is_empty()).unwrap_or_default()
     }
 
     fn position(&self, names: &[&str]) -> Result<Option<usize>, Flaw> {

@@ -31,7 +31,7 @@ mod transcripts;
 
 pub use column::Column;
 pub use error::{Problem, ReadError};
-pub use prose::read_text;
+pub use prose::{read_text, read_text_from};
 pub use reader::{Rows, is_data_file};
 pub use row::{BadRow, Flaw, Place, Row};
 pub use tools::{read_tools, schemas};

@@ -13,7 +13,8 @@ pub(crate) static COLUMNS: [Column; 2] = [
     Column::required(
         "prompt",
         &["prompts", "question", "questions", "problem", "query", "instruction", "input", "messages"],
-    ),
+    )
+    .or(&["user", "human"]),
     Column::required(
         "answer",
         &[
@@ -33,7 +34,8 @@ pub(crate) static COLUMNS: [Column; 2] = [
             "completion",
             "response",
         ],
-    ),
+    )
+    .or(&["completions", "responses", "reply", "assistant"]),
 ];
 
 pub(crate) struct DataFile {

@@ -108,12 +108,8 @@ impl Profile {
         own: &str,
         has_agent: bool,
     ) -> Result<(), EnvError> {
-        let agent = json!(AgentSettings::default());
-        let agent =
-            agent.as_object().into_iter().flatten().filter(|_| has_agent).map(|(key, _)| key.as_str());
-        let known =
-            Vec::from_iter([own, JOB, INERT].into_iter().flat_map(str::split_whitespace).chain(agent));
-        let Some(key) = keys.find(|key| !known.contains(&key.as_str())) else { return Ok(()) };
+        let known = known_keys(own, has_agent);
+        let Some(key) = keys.find(|key| !known.contains(key)) else { return Ok(()) };
         let near = known.iter().find(|known| strsim::damerau_levenshtein(known, key) <= 2);
         let cure =
             near.map_or("docs/authoring.md lists them".into(), |near| format!("did you mean `{near}`?"));
@@ -142,4 +138,10 @@ impl Profile {
         agent.shortfall.iter().for_each(|why| services.warn(&format!("{why}. They are left out")));
         Ok(agent)
     }
+}
+
+pub(crate) fn known_keys(own: &str, has_agent: bool) -> Vec<String> {
+    let agent = json!(AgentSettings::default());
+    let agent = agent.as_object().into_iter().flat_map(Map::keys).filter(|_| has_agent).map(String::as_str);
+    [own, JOB, INERT].into_iter().flat_map(str::split_whitespace).chain(agent).map(String::from).collect()
 }

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use clotho_core::{BackendError, Message, Policy, PolicyError, Reply, ReplyRequest, Role, openai};
+use clotho_datasets::{BadRow, Column, ReadError, Row, Rows};
 use clotho_envs::Limits;
 use clotho_remote::endpoint::Endpoint;
 use serde_json::{Map, Value, json};
@@ -116,15 +117,17 @@ fn given<const N: usize>(fields: [(&str, Value); N]) -> Map<String, Value> {
 }
 
 fn read_prefill(file: &Path) -> Result<Vec<Message>> {
-    let read = || {
-        let text = clotho_datasets::read_text(file).map_err(|error| error.to_string())?;
-        let messages: Vec<Value> = serde_json::from_str(&text).map_err(|error| error.to_string())?;
-        messages.iter().map(openai::read_message).collect::<Result<_, _>>()
+    const COLUMNS: [Column; 2] = [Column::optional("role", &[]), Column::optional("content", &[])];
+    let unreadable = |error: ReadError| AppError::Input(error.to_string());
+    let message = |row: Result<Result<Row, BadRow>, ReadError>| {
+        let Row { place, fields } =
+            row.map_err(unreadable)?.map_err(|bad| AppError::Input(bad.to_string()))?;
+        openai::read_message(&fields.into()).map_err(|why| {
+            let cure = r#"give a JSON array such as [{"role": "user", "content": "..."}]"#;
+            AppError::Input(format!("{place}: {why}; {cure}"))
+        })
     };
-    read().map_err(|why| {
-        let cure = r#"give a JSON array such as [{"role": "user", "content": "..."}]"#;
-        AppError::Input(format!("{}: {why}; {cure}", file.display()))
-    })
+    Rows::open(file, &COLUMNS).map_err(unreadable)?.map(message).collect()
 }
 
 impl Preamble {

@@ -1,5 +1,6 @@
 //! Which files are read and written. Nothing that exists is replaced.
 
+use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -39,11 +40,18 @@ impl Plan {
                 ));
             }
             let (inputs, file_format) = (jsonl_files(input)?, delivery.file_format.unwrap_or_default());
-            let outputs = inputs.iter().map(|it| {
-                output.join(it.file_name().unwrap_or_default()).with_extension(file_format.to_string())
-            });
+            let placed = |file: &PathBuf| output.join(file.file_name().unwrap_or_default());
+            let outputs =
+                Vec::from_iter(inputs.iter().map(|it| beside(&placed(it), &format!(".{file_format}"))));
+            let mut taken = HashSet::new();
+            if let Some((twin, _)) = inputs.iter().zip(&outputs).find(|(_, it)| !taken.insert(*it)) {
+                return Err(refusal(
+                    twin,
+                    "another file here has this name but for its ending; move one of them",
+                ));
+            }
             let metrics = output.join(&settings.metrics.output_file);
-            Self { outputs: outputs.collect(), inputs, output, is_folder: true, file_format, metrics }
+            Self { outputs, inputs, output, is_folder: true, file_format, metrics }
         } else if input.exists() {
             let extension = delivery.file_format.unwrap_or_default();
             let output = output.clone().unwrap_or_else(|| beside(input, &format!("{suffix}.{extension}")));
@@ -74,8 +82,9 @@ fn jsonl_files(folder: &Path) -> Result<Vec<PathBuf>> {
     let entries = fs::read_dir(folder).map_err(AppError::io(folder))?.flatten();
     let paths =
         entries.filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b".")).map(|it| it.path());
-    let mut files =
-        Vec::from_iter(paths.filter(|it| it.extension().is_some_and(|it| it == "jsonl") && it.is_file()));
+    let is_jsonl =
+        |path: &Path| unzipped(path).extension().is_some_and(|it| it.eq_ignore_ascii_case("jsonl"));
+    let mut files = Vec::from_iter(paths.filter(|it| is_jsonl(it) && it.is_file()));
     files.sort();
     // The batch files of a run hold the same rows again, and those that its filters left out.
     let merged = folder.join("trajectories.jsonl");
@@ -91,9 +100,12 @@ fn jsonl_files(folder: &Path) -> Result<Vec<PathBuf>> {
 
 /// `path` with `ending` in place of its extension, and of `.gz` after that.
 fn beside(path: &Path, ending: &str) -> PathBuf {
-    let plain =
-        if path.extension().is_some_and(|it| it == "gz") { path.with_extension("") } else { path.into() };
-    let mut name = plain.file_stem().unwrap_or_default().to_owned();
+    let mut name = unzipped(path).file_stem().unwrap_or_default().to_owned();
     name.push(ending);
     path.with_file_name(name)
+}
+
+fn unzipped(path: &Path) -> PathBuf {
+    let is_gzipped = path.extension().is_some_and(|it| it.eq_ignore_ascii_case("gz"));
+    if is_gzipped { path.with_extension("") } else { path.into() }
 }

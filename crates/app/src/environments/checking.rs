@@ -8,6 +8,8 @@ use serde::Serialize;
 use crate::player::Seat;
 use crate::{App, AppError, Overrides, Remote, Result};
 
+const MOST_ROLLOUTS: usize = 65_536;
+
 #[derive(Debug, Serialize)]
 pub struct Checked {
     pub name: String,
@@ -44,6 +46,11 @@ impl App {
         let settings = self.settings(env, overrides)?;
         let loaded = self.load_items(env, &settings, Purpose::Train { evaluate: false })?;
         let held_out = loaded.loaded.env.held_out().len();
+        if items.min(loaded.loaded.env.training().len()).saturating_mul(samples) > MOST_ROLLOUTS {
+            let why =
+                format!("a check makes at most {MOST_ROLLOUTS} rollouts; lower --items or --group-size");
+            return Err(AppError::Input(why));
+        }
         let seat = Seat {
             remote,
             tag: "check",

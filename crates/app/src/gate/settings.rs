@@ -65,7 +65,12 @@ impl Rules {
         }
         let scorers = [rules.env.is_some() || rules.reward.is_some(), rules.judge, rules.blind];
         let fault = if let Some(unknown) = rules.shared.keys().find(|key| !SHARED.contains(&key.as_str())) {
-            format!("has no setting `{unknown}`; docs/gate.md lists those that it has")
+            let all = json!(Self::default());
+            let own = all.as_object().into_iter().flat_map(Map::keys).map(String::as_str);
+            format!(
+                "has no setting `{unknown}`; choose from {}",
+                Vec::from_iter(own.chain(SHARED)).join(", ")
+            )
         } else if scorers.into_iter().filter(|chosen| *chosen).count() > 1 {
             "has one scorer; choose among `env` or `reward`, `judge` and `blind`".into()
         } else if rules.eval_data.is_some() && rules.env.is_none() {

@@ -61,11 +61,8 @@ pub fn read_rubric(given: &str) -> Result<String> {
     let is_word = !given.contains(char::is_whitespace) && given.is_ascii();
     let is_named = is_word && given.trim_end_matches('.').contains(['/', '.']);
     let text = if path.is_file() || is_typed || is_named {
-        clotho_datasets::read_text(path).map_err(|error| {
-            AppError::Input(format!(
-                "cannot read the rubric {given}: {error}; check the path, or give its text"
-            ))
-        })?
+        clotho_datasets::read_text(path)
+            .map_err(|error| AppError::Input(format!("the rubric {error}, or give its text")))?
     } else {
         given.to_owned()
     };

@@ -128,7 +128,7 @@ fn a_script_for_hermes_gets_its_files() {
 fn flags_reach_the_request_and_neither_the_preamble_nor_a_key_is_saved() {
     let (key, secret) = ("mellon-opens-doors", format!("sk-proj-{}", "a1B2c3D4".repeat(6)));
     let (desk, model) = (Desk::prompting([format!("use {secret} not {key}")]), scripted(vec![says("Done.")]));
-    desk.write("prefill.json", "\u{feff}[{\"role\": \"user\", \"content\": \"primer\"}, {\"role\": \"assistant\", \"content\": \"primed\"}]");
+    desk.write("prefill.json", "\u{feff}{\"Role\": \"user\", \"content\": \"primer\"}\n{\"role\": \"assistant\", \"content\": \"primed\"}");
     let flags = format!(
         "--api_key {key} --ephemeral_system_prompt fleeting --prefill_messages_file prefill.json --max_tokens 77 \
          --reasoning_effort high --providers_allowed a,b --providers_ignored c --providers_order b,a \

@@ -168,6 +168,18 @@ fn a_folder_is_sampled_by_its_seed_under_hermess_usual_config() {
 }
 
 #[test]
+fn a_folders_files_may_be_gzipped_or_in_capitals() {
+    let desk = Desk::new();
+    for name in ["a.jsonl", "B.JSONL", "c.v2.jsonl.gz"] {
+        desk.write_rows(&format!("run/{name}"), [row(0, 1, 1)]);
+    }
+    assert_eq!(desk.run("compress --data run --tokenizer model --output out").ok()["rows"], 3);
+    assert!(["a", "B", "c.v2"].iter().all(|name| desk.read_rows(&format!("out/{name}.jsonl")).len() == 1));
+    desk.write_rows("run/a.jsonl.gz", [row(1, 1, 1)]);
+    desk.run("compress --data run --tokenizer model").fails(2, &["a.jsonl.gz", "move one"]);
+}
+
+#[test]
 fn a_batch_run_becomes_a_table_on_the_hub_without_its_secrets() {
     let (desk, hub, key) = (Desk::new(), MockHub::start(), format!("ghp_{}", "a1B2".repeat(9)));
     let mut batch = row(0, 1, 1);

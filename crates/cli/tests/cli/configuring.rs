@@ -25,6 +25,8 @@ fn a_setting_is_checked_and_the_rest_of_the_file_is_kept() {
         ("rank 0", "from 1"),
         ("mcp.allow_force perhaps", "boolean"),
         ("serve.port -1", "port"),
+        ("serve.port 99999", "serve.port is 99999"),
+        ("gate.guard a", "guards"),
         ("nowhere.x 1", "there are: api"),
         ("steps", "give a value"),
         ("stepz null", "config unset"),
@@ -72,4 +74,26 @@ fn a_models_folder_is_found_from_any_other() {
     desk.run("config set model model").ok();
     let line = format!("eval {} --reward exact --max-tokens 2", desk.path("yes.jsonl").display());
     assert!(Outcome::of(desk.command(&line).current_dir("/")).ok()["n"].as_u64() > Some(0));
+}
+
+#[test]
+fn keys_are_read_however_they_were_saved_or_doctor_says_why_not() {
+    let desk = Desk::new();
+    desk.write("home/.env", "NOTE=it's\nOTHER=two words\n");
+    fs::write(desk.path("key"), utf16("hf_new\r\n")).unwrap();
+    let set =
+        Outcome::of(desk.command("config set HF_TOKEN").stdin(fs::File::open(desk.path("key")).unwrap()));
+    assert_eq!(set.ok()["keys"], json!(["HF_TOKEN", "NOTE", "OTHER"]));
+    assert!(fs::read_to_string(desk.path("home/.env")).unwrap().ends_with("\nHF_TOKEN='hf_new'\n"));
+
+    desk.write("home/.env", "PK\u{3}\u{4}\0\0");
+    let checks = desk.run("doctor").json["checks"].take();
+    let keys = checks.as_array().unwrap().iter().find(|it| it["name"] == "keys").unwrap();
+    assert!(keys["status"] == "failed" && keys["detail"].as_str().unwrap().contains(".env"), "{keys}");
+}
+
+#[test]
+fn a_missing_file_is_named_once() {
+    let failure = Desk::new().run("train sft --config nope.yaml").fails(2, &[]).to_string();
+    assert_eq!(["nope.yaml", "check the path"].map(|words| failure.matches(words).count()), [1, 1]);
 }

@@ -111,6 +111,8 @@ fn filters_choose_the_rows_and_good_ones_stop_where_the_rating_did() {
     for filters in ["--source hermes", "--model example/demo-8b", "--until 2026-06-01"] {
         assert_eq!(lengths(filters), [5, 8, 5, 13], "{filters}");
     }
+    desk.run("export --recipe trl --format sft --model Qwen/Qwen3-0.6B --output r")
+        .fails(2, &["--base-model"]);
 }
 
 #[test]

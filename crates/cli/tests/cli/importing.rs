@@ -212,3 +212,23 @@ fn a_file_that_cannot_be_used_is_refused_before_any_is_imported() {
     desk.write("people.csv", "name,age\nAda,36\n");
     desk.run("import people.csv").fails(2, &["no row could be read", "people.csv:2", "found `name`, `age`"]);
 }
+
+#[test]
+fn usual_headers_mean_the_same_to_import_and_to_an_environment() {
+    for (header, more) in [
+        ("Questions,Answers", ""),
+        ("query,reply", ""),
+        ("user,assistant", ""),
+        ("Human,Assistant", ""),
+        ("question,answer,user", ",ann"),
+    ] {
+        let desk = Desk::new();
+        desk.write("a.csv", &format!("{header}\nsay red,yes{more}\n"));
+        desk.import("a.csv");
+        let row: Value = desk.text("export --format openai --output -").parse().unwrap();
+        assert_eq!([0, 1].map(|nth| row["messages"][nth]["content"].clone()), ["say red", "yes"], "{header}");
+        let score =
+            desk.run("eval yes.jsonl --eval-data a.csv --reward exact --model model --max-tokens 2").ok();
+        assert!(score["n"] == 1 && score.to_string().contains("say red"), "{header}: {score}");
+    }
+}

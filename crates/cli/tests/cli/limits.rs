@@ -40,3 +40,9 @@ fn a_crowded_or_deep_body_is_refused_on_every_kind_of_route_and_serving_goes_on(
     }
     served.post("/v1/completions", json!({ "prompt": "say", "max_tokens": 1 })).ok();
 }
+
+#[test]
+fn a_check_of_absurd_size_is_refused() {
+    let line = format!("env check yes.jsonl --reward exact --model model --group-size {}", usize::MAX);
+    Desk::new().run(&line).fails(2, &["lower --items or --group-size"]);
+}

@@ -143,6 +143,11 @@ fn rows(answer: &str) -> String {
 }
 
 /// One metric of a run, step by step.
+/// As Windows saves it.
+fn utf16(text: &str) -> Vec<u8> {
+    format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect()
+}
+
 fn series(run: &Value, metric: &str) -> Vec<Option<f64>> {
     run["metrics"].as_array().unwrap().iter().map(|step| step[metric].as_f64()).collect()
 }

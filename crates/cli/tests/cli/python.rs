@@ -98,6 +98,15 @@ fn a_class_with_only_items_and_a_reward_is_trained_on() {
 }
 
 #[test]
+fn a_class_is_read_in_any_usual_encoding() {
+    let (desk, code) = (Desk::new(), LEAST.replace("BODY", "return float('é' == '\\xe9')"));
+    for bytes in [utf16(&code), code.chars().map(|it| it as u8).collect()] {
+        fs::write(desk.path("least.py"), bytes).unwrap();
+        assert_eq!(desk.with_python("env check least.py --config tiny.yaml").ok()["score"]["reward"], 1.0);
+    }
+}
+
+#[test]
 fn the_example_in_the_docs_tells_code_that_passes_from_code_that_fails() {
     let desk = Desk::new();
     desk.run("env new mine.py").ok();

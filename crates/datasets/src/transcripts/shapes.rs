@@ -11,18 +11,20 @@ use crate::column::listed;
 use crate::row::unfold;
 use crate::{Column, Flaw, hermes, sharegpt, tools};
 
-pub(super) const COLUMNS: [Column; 19] = [
+pub(super) const COLUMNS: [Column; 20] = [
     Column::optional("messages", &["conversations", "conversation", "chat", "dialog", "dialogue"]),
     Column::optional("system", &["system_prompt", "system_message"]),
     Column::optional("history", &[]),
     Column::optional("instruction", &[]),
-    Column::optional("prompt", &["prompts", "question", "query", "problem"]),
+    Column::optional("prompt", &["prompts", "question", "questions", "query", "problem"]),
+    Column::optional("user", &["human"]),
     Column::optional("input", &["inputs"]),
     Column::optional("context", &[]),
     Column::optional(
         "completion",
         &["completions", "response", "answer", "output", "reply", "assistant", "target", "solution"],
-    ),
+    )
+    .or(&["responses", "answers"]),
     Column::optional(
         "chosen",
         &["preferred", "accepted", "chosen_response", "response_chosen", "preferred_output"],
@@ -114,6 +116,10 @@ fn prompt(row: &mut Fields) -> Result<Vec<Entry>, Flaw> {
         && prompt.contains(instruction)
     {
         cells[0] = None;
+    }
+    // Beside a prompt, `user` says who asked.
+    if cells.iter().all(Option::is_none) && row.contains_key("completion") {
+        cells[0] = take(row, "user");
     }
     let cells = cells.into_iter().flatten().map(Cell::read).collect::<Result<_, _>>()?;
     entries.extend(messages::joined(cells)?);

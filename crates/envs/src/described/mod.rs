@@ -41,8 +41,19 @@ const KEYS: &str = "name description items eval_items dataset_name dataset_split
 /// Its templates say what the columns mean, so none is needed. An answer of `1.50` must not become `1.5`.
 static COLUMNS: [Column; 2] = [Column::optional("prompt", &[]), Column::optional("answer", &[])];
 /// Where the prompt is looked for, in this order, if nothing says.
-const PROMPT_FIELDS: [&str; 7] =
-    ["prompt", "question", "instruction", "messages", "problem", "query", "input"];
+const PROMPT_FIELDS: [&str; 11] = [
+    "prompt",
+    "question",
+    "instruction",
+    "messages",
+    "problem",
+    "query",
+    "input",
+    "prompts",
+    "questions",
+    "user",
+    "human",
+];
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -86,6 +97,10 @@ pub(crate) fn parse(yaml: &str) -> Result<Map<String, Value>, String> {
         Ok(_) => {
             Err("expected keys such as `items:` and `rewards:`; `clotho env new` writes an example".into())
         }
+        Err(error) if matches!(error.without_snippet(), serde_saphyr::Error::Budget { .. }) => Err(
+            "it has over 250,000 values, or nests over 64 deep; move its rows to a data file, and name that as `items`"
+                .into(),
+        ),
         Err(error) => Err(format!("this is not valid YAML: {error}")),
     }
 }
@@ -266,5 +281,24 @@ impl Environment for Described {
 
     fn review(&self, items: &[&Item], rollouts: &mut [Rollout]) {
         self.scoring.review(items, rollouts);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clotho_fixtures::promised::Names;
+
+    use super::*;
+
+    #[test]
+    fn no_promised_key_has_gone() {
+        let mut names = Names::default();
+        crate::profile::known_keys(KEYS, true).iter().for_each(|key| names.add("keys", key));
+        names.assert_kept(Path::new("../cli/tests/data/promised/environments.txt"));
+    }
+
+    #[test]
+    fn too_many_rows_are_sent_to_a_data_file() {
+        assert!(parse(&format!("items:\n{}", "- a\n".repeat(250_001))).unwrap_err().contains("data file"));
     }
 }

@@ -33,7 +33,7 @@ pub struct Settings {
     pub max_queue: f64,
     pub max_body: f64,
     /// In seconds.
-    pub patience: f64,
+    pub max_wait: f64,
 }
 
 impl Default for Settings {
@@ -46,7 +46,7 @@ impl Default for Settings {
             queue: "default".into(),
             max_queue: bytes as f64 / MB,
             max_body: MAX_BODY / MB,
-            patience: patience.as_secs_f64(),
+            max_wait: patience.as_secs_f64(),
         }
     }
 }
@@ -77,8 +77,8 @@ pub struct Api {
 
 impl Api {
     pub fn open(app: &Arc<App>, settings: Settings) -> Result<Self, AppError> {
-        let Settings { host, port, token, queue, max_queue, max_body, patience } = settings;
-        for (flag, value) in [("max-queue", max_queue), ("max-body", max_body), ("patience", patience)] {
+        let Settings { host, port, token, queue, max_queue, max_body, max_wait } = settings;
+        for (flag, value) in [("max-queue", max_queue), ("max-body", max_body), ("max-wait", max_wait)] {
             if value <= 0.0 || value > 1e9 {
                 return Err(AppError::Input(format!(
                     "--{flag} is {value}; it must be above 0, and at most 1000000000"
@@ -86,7 +86,7 @@ impl Api {
             }
         }
         let door = Door::open(address_of(&host, port)?, token.or_else(|| app.key("CLOTHO_TOKEN")))?;
-        let limits = Limits { bytes: (max_queue * MB) as u64, patience: Duration::from_secs_f64(patience) };
+        let limits = Limits { bytes: (max_queue * MB) as u64, patience: Duration::from_secs_f64(max_wait) };
         let queue = Arc::new(app.queue(&queue, limits)?);
         Ok(Self { app: Arc::clone(app), door, queue, max_body: (max_body * MB) as usize })
     }

@@ -131,7 +131,7 @@ fn each_bad_group_is_refused_with_the_reason_and_the_queue_is_unharmed() {
 #[test]
 fn a_full_queue_asks_for_another_try_and_still_admits_a_share_that_it_waits_for() {
     let desk = Desk::new();
-    let api = started(&desk, "--max-queue 0.04 --patience 1", None);
+    let api = started(&desk, "--max-queue 0.04 --max-wait 1", None);
     for mark in [1, 2] {
         send(&api, 0, mark, 2).ok();
     }
@@ -161,7 +161,7 @@ fn a_stall_says_why_and_a_silent_environment_loses_its_share() {
     assert!(why(&first).contains("owed_0 has queued 0 of the 2 sequences"));
     drop(first);
 
-    let api = api(&desk, "--patience 0.05");
+    let api = api(&desk, "--max-wait 0.05");
     eventually(|| api.queue()["environments"][1]["status"] == "silent");
     assert_eq!(marks(&api, ""), [4, 5]);
 }
