@@ -169,7 +169,7 @@ pub struct Machine {
     /// Threads to use; the result does not depend on it [default: every core]
     #[arg(long, value_name = "N")]
     threads: Option<usize>,
-    /// Force a kernel path: amx-bf16, avx512-bf16, avx2, neon or plain [default: auto]
+    /// Force a kernel path: amx-bf16, avx512-bf16, avx512, avx2, neon or plain [default: auto]
     #[arg(long, value_name = "NAME")]
     kernels: Option<String>,
     /// Plan to use no more memory than this [default: what is free]

@@ -50,7 +50,7 @@ struct Engine {
     /// Threads to use; the replies do not depend on it [default: every core]
     #[arg(long, value_name = "N")]
     threads: Option<usize>,
-    /// Force a kernel path: amx-bf16, avx512-bf16, avx2, neon or plain [default: auto]
+    /// Force a kernel path: amx-bf16, avx512-bf16, avx512, avx2, neon or plain [default: auto]
     #[arg(long, value_name = "NAME")]
     kernels: Option<String>,
     /// The memory for each base model [default: its weights, and 1 GB of cache or one full context if that is more]

@@ -13,6 +13,8 @@ pub(crate) enum Isa {
     #[cfg(target_arch = "x86_64")]
     Amx,
     #[cfg(target_arch = "x86_64")]
+    Avx512Bf16,
+    #[cfg(target_arch = "x86_64")]
     Avx512,
     #[cfg(target_arch = "x86_64")]
     Avx2,
@@ -36,8 +38,11 @@ impl Path {
         #[cfg(target_arch = "x86_64")]
         {
             use std::arch::is_x86_feature_detected as has;
-            if has!("avx512bf16") && has!("avx512bw") && has!("avx512dq") && has!("avx512vl") {
-                paths.extend(crate::tile::amx::IS_USABLE.then_some(Self(Isa::Amx)));
+            if has!("avx512bw") && has!("avx512dq") && has!("avx512vl") {
+                if has!("avx512bf16") {
+                    paths.extend(crate::tile::amx::IS_USABLE.then_some(Self(Isa::Amx)));
+                    paths.push(Self(Isa::Avx512Bf16));
+                }
                 paths.push(Self(Isa::Avx512));
             }
             if has!("avx2") && has!("fma") {
@@ -65,7 +70,9 @@ impl fmt::Display for Path {
             #[cfg(target_arch = "x86_64")]
             Isa::Amx => "amx-bf16",
             #[cfg(target_arch = "x86_64")]
-            Isa::Avx512 => "avx512-bf16",
+            Isa::Avx512Bf16 => "avx512-bf16",
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx512 => "avx512",
             #[cfg(target_arch = "x86_64")]
             Isa::Avx2 => "avx2",
             #[cfg(target_arch = "aarch64")]
@@ -114,7 +121,9 @@ macro_rules! vectorised {
             match path.isa() {
                 // SAFETY: a `Path` exists only for instructions that this processor has.
                 #[cfg(target_arch = "x86_64")]
-                $crate::path::Isa::Amx | $crate::path::Isa::Avx512 => unsafe { avx512($($arg),*) },
+                $crate::path::Isa::Amx | $crate::path::Isa::Avx512Bf16 | $crate::path::Isa::Avx512 => unsafe {
+                    avx512($($arg),*)
+                },
                 // SAFETY: as above.
                 #[cfg(target_arch = "x86_64")]
                 $crate::path::Isa::Avx2 => unsafe { avx2($($arg),*) },

@@ -8,8 +8,12 @@ pub(crate) mod amx;
 mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
+#[cfg(target_arch = "x86_64")]
+mod avx512_bf16;
 #[cfg(target_arch = "aarch64")]
 mod neon;
+#[cfg(target_arch = "x86_64")]
+mod widened;
 
 use std::hint::black_box;
 
@@ -55,6 +59,8 @@ impl<'a> Tile<'a> {
                 match path.isa() {
                     #[cfg(target_arch = "x86_64")]
                     Isa::Amx => amx::tile(rows, raw),
+                    #[cfg(target_arch = "x86_64")]
+                    Isa::Avx512Bf16 => avx512_bf16::tile(rows, raw),
                     #[cfg(target_arch = "x86_64")]
                     Isa::Avx512 => avx512::tile(rows, raw),
                     #[cfg(target_arch = "x86_64")]
@@ -123,7 +129,7 @@ fn most_rows(path: Path) -> usize {
         #[cfg(target_arch = "x86_64")]
         Isa::Amx => amx::ROWS,
         #[cfg(target_arch = "x86_64")]
-        Isa::Avx2 => avx2::ROWS,
+        Isa::Avx512 | Isa::Avx2 => widened::ROWS,
         _ => ROWS,
     }
 }
@@ -140,6 +146,9 @@ impl Cpu {
             // SAFETY: a `Path` exists only for instructions that this processor has.
             #[cfg(target_arch = "x86_64")]
             Isa::Amx => unsafe { amx::spin(ROUNDS * DEPTH / WIDTH, operand.row(0)) },
+            // SAFETY: as above.
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx512 => unsafe { avx512::spin(ROUNDS * 2 * WIDTH * DEPTH * WIDTH / 384) },
             // SAFETY: as above.
             #[cfg(target_arch = "x86_64")]
             Isa::Avx2 => unsafe { avx2::spin(ROUNDS * 2 * WIDTH * DEPTH * WIDTH / 192) },

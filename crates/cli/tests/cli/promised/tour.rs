@@ -70,7 +70,6 @@ impl Tour {
             "env evaluate yes.jsonl --reward exact --model model",
             "run resume",
             "run list",
-            "run logs",
             "run status",
             "run results",
             "run report",
