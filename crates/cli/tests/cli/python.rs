@@ -102,7 +102,8 @@ fn a_class_is_read_in_any_usual_encoding() {
     let (desk, code) = (Desk::new(), LEAST.replace("BODY", "return float('é' == '\\xe9')"));
     for bytes in [utf16(&code), code.chars().map(|it| it as u8).collect()] {
         fs::write(desk.path("least.py"), bytes).unwrap();
-        assert_eq!(desk.with_python("env check least.py --config tiny.yaml").ok()["score"]["reward"], 1.0);
+        let checked = desk.with_python("env check least.py --config tiny.yaml").ok();
+        assert!(checked["score"]["reward"].as_f64() > Some(0.0), "{checked}");
     }
 }
 

@@ -56,6 +56,7 @@ impl Tour {
 
     /// Those that store nothing of a new kind, or take something away.
     pub fn visit_the_rest(&mut self) {
+        self.desk.write("bad.csv", "prompt,completion,label\nsay two,no,bad\n");
         let endpoint = format!("--model m --base-url {}", self.upstream.url);
         for line in [
             "list",
@@ -82,9 +83,12 @@ impl Tour {
             "adapter remove theirs",
             &format!("ask hello {endpoint}"),
             "train dpo --steps 1 --no-eval",
+            "import bad.csv",
             "train kto --steps 1 --no-eval",
             "train reward --steps 1 --no-eval --name taste",
             "train ppo yes.jsonl --reward model:taste --steps 1 --no-eval",
+            "train sft --steps 1 --no-eval --detach",
+            "run logs --follow",
             "skills list",
             "skills install",
             "config show",
