@@ -3,7 +3,7 @@
 use std::arch::x86_64::*;
 
 use super::Raw;
-use super::widened::{SPAN, for_each_part, half};
+use super::widened::{SPAN, for_each_part};
 use crate::packed::PAIR;
 
 /// Rows whose sums, for half of a panel, fill twelve of the sixteen registers.
@@ -36,6 +36,13 @@ unsafe fn in_halves<const R: usize>(lhs: *const f32, tile: Raw) {
             run::<R, 2>(lhs, Raw { panel, out, fetch, fetch_step, ..tile });
         }
     }
+}
+
+#[inline]
+#[target_feature(enable = "avx2")]
+fn half(pairs: __m256i, is_odd: bool) -> __m256 {
+    let odd = _mm256_and_si256(pairs, _mm256_set1_epi32(-1 << 16));
+    _mm256_castsi256_ps(if is_odd { odd } else { _mm256_slli_epi32::<16>(pairs) })
 }
 
 /// `R` rows by `V` vectors of eight columns.

@@ -3,7 +3,6 @@
 //! Widening competes with them for the vector units. So the left-hand side is widened once, into the
 //! nearest cache, and only the panel is widened in registers.
 
-use std::arch::x86_64::*;
 use std::mem::MaybeUninit;
 
 use super::Raw;
@@ -13,16 +12,19 @@ pub(super) const ROWS: usize = 32;
 /// The pairs of one stretch of depth. That much of a panel stays in the nearest cache for every group.
 pub(super) const SPAN: usize = 128;
 
-/// Cuts a tile into even groups of at most `GROUP` rows, and stretches of depth. `run` gets each part's rows,
-/// and for each row a `SPAN` of the odd and then a `SPAN` of the even values of its pairs.
-#[inline]
-#[target_feature(enable = "avx2,fma")]
+/// For each row, the odd and then the even value of each pair.
+#[repr(C, align(64))]
+struct Widened<const GROUP: usize>([[[f32; SPAN]; 2]; GROUP]);
+
+/// Cuts a tile into stretches of depth, and even groups of at most `GROUP` rows. `run` gets each part with
+/// the number of its rows, and their [`Widened`] values.
+#[inline(always)]
 pub(super) unsafe fn for_each_part<const GROUP: usize>(
     rows: usize,
     tile: Raw,
     run: impl Fn(usize, *const f32, Raw),
 ) {
-    let (mut widened, groups) = (MaybeUninit::<[[[f32; SPAN]; 2]; GROUP]>::uninit(), rows.div_ceil(GROUP));
+    let (mut widened, groups) = (MaybeUninit::<Widened<GROUP>>::uninit(), rows.div_ceil(GROUP));
     let lhs = widened.as_mut_ptr().cast::<f32>();
     let (mut fetch, fetch_step) = (tile.fetch, tile.fetch_step.div_ceil(groups));
     for start in (0..tile.pairs).step_by(SPAN) {
@@ -40,23 +42,19 @@ pub(super) unsafe fn for_each_part<const GROUP: usize>(
     }
 }
 
-#[inline]
-#[target_feature(enable = "avx2")]
-pub(super) fn half(pairs: __m256i, is_odd: bool) -> __m256 {
-    let odd = _mm256_and_si256(pairs, _mm256_set1_epi32(-1 << 16));
-    _mm256_castsi256_ps(if is_odd { odd } else { _mm256_slli_epi32::<16>(pairs) })
-}
-
-#[inline]
-#[target_feature(enable = "avx2")]
+/// Inlined, so that it takes the kernel's vector width.
+#[inline(always)]
 unsafe fn widen(to: *mut f32, from: *const crate::Bf16, stride: usize, rows: usize, pairs: usize) {
     for row in 0..rows {
-        for pair in (0..pairs).step_by(8) {
+        for pair in (0..pairs).step_by(16) {
             // SAFETY: `pairs` is a multiple of 16, and the caller stays within the tile and its buffer.
             unsafe {
-                let bits = _mm256_loadu_si256(from.add(row * stride + 2 * pair).cast());
-                _mm256_storeu_ps(to.add(2 * row * SPAN + pair), half(bits, true));
-                _mm256_storeu_ps(to.add((2 * row + 1) * SPAN + pair), half(bits, false));
+                let bits = from.add(row * stride + 2 * pair).cast::<[u32; 16]>().read_unaligned();
+                let [odd, even] = [0, 1].map(|nth| to.add((2 * row + nth) * SPAN + pair).cast::<u32>());
+                for (nth, bits) in bits.into_iter().enumerate() {
+                    odd.add(nth).write(bits & 0xffff_0000);
+                    even.add(nth).write(bits << 16);
+                }
             }
         }
     }
