@@ -1,6 +1,6 @@
 use std::path::Path;
 
-use clotho_core::{CallFormat, Message, TokenId};
+use clotho_core::{CallFormat, Message, Role, TokenId};
 
 use crate::codec::Codec;
 use crate::folder::{self, Folder};
@@ -46,6 +46,11 @@ impl Chat {
 
         let (source, for_tools) = folder.templates()?;
         let template = Template::of_model(&source, for_tools.as_deref(), named_tokens)?;
+        // Otherwise each of thousands of prompts would run to the limit before the first was reported.
+        let greeting = [Message::new(Role::User, "Hello")];
+        if let Err(ChatError::Runaway) = template.render(&Conversation::prompt(&greeting)) {
+            return Err(ChatError::Endless);
+        }
         Ok(Self { tool_style: ToolStyle::of(&template), template, codec, start_token, stop_tokens })
     }
 

@@ -30,6 +30,11 @@ pub enum ChatError {
          chat_template.jinja beside the model"
     )]
     Runaway,
+    #[error(
+        "the model's chat template does too much work even on one short message; put a corrected \
+         chat_template.jinja beside the model"
+    )]
+    Endless,
     #[error("the prompt is over {} MiB, which is past any model's context length; shorten it", Chat::LONGEST_TEXT >> 20)]
     TooLong,
     #[error("the prompt is empty; give at least one message in a role that the model's template knows")]

@@ -23,9 +23,18 @@ fn a_row_that_is_too_deep_or_too_crowded_is_skipped_and_its_neighbours_are_kept(
 fn a_template_that_never_ends_is_stopped() {
     let desk = Desk::new();
     let loops = "{% for a in range(9999) %}{% for b in range(9999) %}{% for c in range(9999) %}";
-    desk.write("model/chat_template.jinja", &format!("{loops}{}", "{% endfor %}".repeat(3)));
-    desk.train("--steps 1").fails(2, &["template"]);
+    let loops = format!("{loops}{}", "{% endfor %}".repeat(3));
+    desk.write("model/chat_template.jinja", &loops);
+    desk.train("--steps 1").fails(2, &["template", "even on one short message"]);
     assert!(!desk.path("home/runs").exists());
+
+    let on_some = format!("{{% if messages[1] %}}{loops}{{% endif %}}{{{{ messages[0].content }}}}");
+    desk.write("model/chat_template.jinja", &on_some);
+    let (served, say) = (Served::start(&desk, "--model model"), json!({ "role": "user", "content": "say" }));
+    let chat =
+        |messages| served.post("/v1/chat/completions", json!({ "messages": messages, "max_tokens": 1 }));
+    chat(json!([say, say])).fails(400, "too much work on these messages");
+    chat(json!([say])).ok();
 }
 
 #[test]
