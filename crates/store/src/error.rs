@@ -1,4 +1,5 @@
 use rusqlite::ErrorCode;
+use rusqlite::ffi::SQLITE_IOERR_SHMSIZE;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
@@ -31,6 +32,12 @@ impl From<rusqlite::Error> for StoreError {
             Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => Self::Busy,
             Some(ErrorCode::NotADatabase) => Self::Foreign,
             Some(ErrorCode::DatabaseCorrupt) | None => Self::Damaged(error.to_string()),
+            // How a full disk shows on opening, for which SQLite says only "disk I/O error".
+            Some(_)
+                if error.sqlite_error().is_some_and(|it| it.extended_code.get() == SQLITE_IOERR_SHMSIZE) =>
+            {
+                Self::Disk("its `-shm` file cannot grow, so probably the disk is full".into())
+            }
             Some(_) => Self::Disk(error.to_string()),
         }
     }
