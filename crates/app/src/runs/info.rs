@@ -1,6 +1,7 @@
 //! `run list`, `run status` and `run results`: looking at runs from outside.
 
-use std::fs::{self, File};
+use std::fs::File;
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
 use clotho_train::{Metrics, Score};
@@ -53,15 +54,17 @@ impl App {
     /// Newest first.
     pub fn runs(&self) -> Result<Vec<RunInfo>> {
         let ids = folders(&self.home.runs())?;
+        let dirs = ids.iter().map(|id| self.home.runs().join(id));
         let mut runs =
-            self.readable(ids.iter().map(|id| Ok(inspect(&self.home, &self.home.runs().join(id))?.run)));
+            self.readable(dirs.map(|dir| RunInfo::read(&self.home, &dir, &current_record(&dir)?, drop)));
         runs.sort_by_key(|run| std::cmp::Reverse(run.created));
         Ok(runs)
     }
 
     /// The newest run, if none is named.
     pub fn run(&self, run_id: Option<&str>) -> Result<RunDetail> {
-        inspect(&self.home, &self.find_run(run_id)?)
+        let dir = self.find_run(run_id)?;
+        RunDetail::read(&self.home, &dir, current_record(&dir)?)
     }
 
     pub(crate) fn record(&self, run_id: Option<&str>) -> Result<Record> {
@@ -87,31 +90,36 @@ pub(super) fn is_held(dir: &Path) -> bool {
     File::open(dir.join(LOCK)).is_ok_and(|lock| lock.try_lock_shared().is_err())
 }
 
-fn inspect(home: &Home, dir: &Path) -> Result<RunDetail> {
+fn current_record(dir: &Path) -> Result<Record> {
     // Asked first: a run that ends between the two questions has by then recorded how.
     let is_held = is_held(dir);
     let mut record: Record = read_record(&dir.join(RECORD))?;
     if record.status.is_active() && !is_held {
         record.status = Status::Crashed;
     }
-    RunDetail::read(home, dir, record)
+    Ok(record)
 }
 
-/// Each whole line, and the offset at which it ends. A kill may have torn the last one.
-pub(super) fn read_metrics(dir: &Path) -> Result<(Vec<Metrics>, Vec<u64>)> {
+/// Visits each whole line, with the offset at which it ends. A kill may have torn the last one.
+pub(super) fn for_each_step(dir: &Path, mut visit: impl FnMut(Metrics, u64)) -> Result<()> {
     let path = dir.join(METRICS);
-    let (bytes, mut end) = (fs::read(&path).map_err(AppError::io(&path))?, 0);
-    let lines = bytes.split_inclusive(|&byte| byte == b'\n').filter_map(|line| {
-        end += line.len() as u64;
-        Some((serde_json::from_slice::<Metrics>(line.strip_suffix(b"\n")?).ok()?, end))
-    });
-    Ok(lines.unzip())
+    let mut file = BufReader::new(File::open(&path).map_err(AppError::io(&path))?);
+    let (mut line, mut end) = (Vec::new(), 0);
+    loop {
+        line.clear();
+        end += file.read_until(b'\n', &mut line).map_err(AppError::io(&path))? as u64;
+        let Some(whole) = line.strip_suffix(b"\n") else { return Ok(()) };
+        if let Ok(metrics) = serde_json::from_slice(whole) {
+            visit(metrics, end);
+        }
+    }
 }
 
 impl RunDetail {
     pub(super) fn read(home: &Home, dir: &Path, record: Record) -> Result<Self> {
-        let metrics = read_metrics(dir)?.0;
-        Ok(Self { run: RunInfo::new(home, &record, &metrics), config: record.settings, metrics })
+        let mut metrics = Vec::new();
+        let run = RunInfo::read(home, dir, &record, |step| metrics.push(step))?;
+        Ok(Self { run, config: record.settings, metrics })
     }
 }
 
@@ -122,13 +130,18 @@ impl RunInfo {
         Some(step_s * self.planned_steps.saturating_sub(self.step) as f64)
     }
 
-    fn new(home: &Home, record: &Record, metrics: &[Metrics]) -> Self {
-        let mut seconds = Vec::from_iter(metrics.iter().map(|metrics| metrics.seconds));
-        seconds.sort_by(f64::total_cmp);
+    /// Hands each step to `keep`, so that a list need not hold the metrics of a long run.
+    fn read(home: &Home, dir: &Path, record: &Record, mut keep: impl FnMut(Metrics)) -> Result<Self> {
+        let (mut step, mut seconds) = (0, Vec::new());
+        for_each_step(dir, |metrics, _| {
+            step = metrics.step;
+            seconds.push(metrics.seconds);
+            keep(metrics);
+        })?;
+        seconds.sort_unstable_by(f64::total_cmp);
         let median = || seconds[(seconds.len() - 1) / 2].midpoint(seconds[seconds.len() / 2]);
-        let step = metrics.last().map_or(0, |metrics| metrics.step);
         let adapter = (record.status == Status::Completed).then(|| record.adapter.clone());
-        Self {
+        Ok(Self {
             run_id: record.run_id.clone(),
             status: record.status,
             step,
@@ -149,6 +162,6 @@ impl RunInfo {
             before: record.before.clone(),
             after: record.after.clone(),
             error: record.error.clone(),
-        }
+        })
     }
 }

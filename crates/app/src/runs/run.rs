@@ -11,7 +11,7 @@ use clotho_core::{Backend, Interrupt};
 use clotho_train::{Metrics, Progress};
 use serde_json::json;
 
-use super::info::read_metrics;
+use super::info::for_each_step;
 use super::{LOCK, METRICS, RECORD, Record, RunDetail, STOP};
 use crate::files::{folders, publish, read_record, write_record};
 use crate::home::Home;
@@ -115,7 +115,11 @@ impl Run {
     /// Forgets the steps after the last checkpoint, which will be taken again, and returns the rest.
     pub fn rewind(&mut self) -> Result<(Progress, Vec<Metrics>)> {
         let progress = self.checkpoint()?.map(|(_, progress)| progress).unwrap_or_default();
-        let (mut history, ends) = read_metrics(&self.dir)?;
+        let (mut history, mut ends) = (Vec::new(), Vec::new());
+        for_each_step(&self.dir, |metrics, end| {
+            history.push(metrics);
+            ends.push(end);
+        })?;
         history.retain(|metrics| metrics.step <= progress.step);
         let end = history.len().checked_sub(1).map_or(0, |last| ends[last]);
         self.metrics.set_len(end).map_err(AppError::io(&self.dir.join(METRICS)))?;
