@@ -123,10 +123,8 @@ impl App {
             return Err(AppError::Input(format!("{name} must be one line, without quotes; copy it again")));
         }
         let (path, text) = (self.home.dotenv(), read_or_empty(&self.home.dotenv())?);
-        let is_it =
-            |line: &&str| line.split('=').next().and_then(|it| it.split_whitespace().last()) == Some(name);
-        let others =
-            text.lines().filter(|line| line.starts_with('#') || !is_it(line)).map(|line| format!("{line}\n"));
+        let others = crate::dotenv::without(&text, name);
+        let others = others.lines().map(|line| format!("{line}\n"));
         self.rewrite(
             &path,
             &String::from_iter(others.chain(value.map(|value| format!("{name}='{value}'\n")))),

@@ -1,5 +1,6 @@
 //! Progress on stderr: bars on a terminal, and plain lines in a log.
 
+use std::fmt;
 use std::fmt::Display;
 use std::io::Write;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
@@ -7,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use clotho_app::{Event, Log, Metrics};
 use console::style;
-use indicatif::{HumanBytes, HumanDuration, ProgressBar, ProgressStyle};
+use indicatif::{HumanBytes, HumanDuration, ProgressBar, ProgressState, ProgressStyle};
 
 use crate::{batch, chart, report};
 
@@ -32,6 +33,8 @@ struct State {
     last_line: Option<Instant>,
     /// Tokens, since this bar began.
     drawn: usize,
+    /// Where the bar began, which for resumed work is not 0.
+    start: u64,
 }
 
 /// Writes a line to stderr. If nobody is listening any more, the work goes on.
@@ -116,19 +119,22 @@ impl State {
             self.clear();
             let look =
                 ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+            let look = look.with_key("eta", move |bar: &ProgressState, out: &mut dyn fmt::Write| {
+                let left = time_left(bar.elapsed(), done, bar.pos(), bar.len().unwrap_or_default());
+                _ = out.write_str(&left.map_or("?".into(), |left| format!("{:#}", HumanDuration(left))));
+            });
             let bar =
                 ProgressBar::new(total).with_style(look).with_prefix(label.to_owned()).with_position(done);
             if bar.is_hidden() {
                 say(label);
             }
-            bar.reset_eta();
             bar.tick();
-            (self.bar, self.last_line, self.drawn) = (Some(bar), None, 0);
+            (self.bar, self.start, self.last_line, self.drawn) = (Some(bar), done, None, 0);
         }
         let Some(bar) = &self.bar else { return };
         bar.set_position(done);
         if bar.is_hidden() && self.last_line.get_or_insert_with(Instant::now).elapsed() >= LINE_EVERY {
-            say(in_words(bar));
+            say(in_words(bar, self.start));
             self.last_line = Some(Instant::now());
         }
     }
@@ -169,12 +175,18 @@ impl State {
     }
 }
 
+/// At the average pace since `start`. The bar's own estimate forgets within seconds, and a step may take minutes.
+fn time_left(elapsed: Duration, start: u64, done: u64, total: u64) -> Option<Duration> {
+    let each = elapsed.as_secs_f64() / done.checked_sub(start).filter(|&taken| taken > 0)? as f64;
+    Duration::try_from_secs_f64(each * total.saturating_sub(done) as f64).ok()
+}
+
 /// A bar as a line of a log.
-fn in_words(bar: &ProgressBar) -> String {
+fn in_words(bar: &ProgressBar, start: u64) -> String {
     let total = bar.length().filter(|total| *total > 0);
-    let rest = total.map(|total| match bar.position() {
-        0 => format!("/{total}"),
-        _ => format!("/{total}, {} left", HumanDuration(bar.eta())),
+    let rest = total.map(|total| match time_left(bar.elapsed(), start, bar.position(), total) {
+        None => format!("/{total}"),
+        Some(left) => format!("/{total}, {} left", HumanDuration(left)),
     });
     let line = format!("{} {}{}, {}", bar.prefix(), bar.position(), rest.unwrap_or_default(), bar.message());
     line.trim_end_matches(", ").into()
@@ -187,10 +199,17 @@ mod tests {
     #[test]
     fn a_log_is_told_how_far_any_work_has_come() {
         let bar = ProgressBar::hidden().with_prefix("Importing").with_position(7);
-        assert_eq!(in_words(&bar), "Importing 7");
+        assert_eq!(in_words(&bar, 0), "Importing 7");
         bar.set_length(9);
-        let line = in_words(&bar.with_message("1 failed"));
+        let line = in_words(&bar.with_message("1 failed"), 0);
         assert!(line.starts_with("Importing 7/9, ") && line.ends_with(" left, 1 failed"), "{line}");
+    }
+
+    #[test]
+    fn the_time_left_follows_the_pace_since_a_resumed_run_began() {
+        let minutes = |count: u64| Duration::from_secs(60 * count);
+        assert_eq!(time_left(minutes(6), 10, 12, 20), Some(minutes(24)));
+        assert_eq!(time_left(minutes(6), 10, 10, 20), None);
     }
 
     #[test]
@@ -200,6 +219,6 @@ mod tests {
         {
             progress.show(event);
         }
-        assert_eq!(in_words(progress.state().bar.as_ref().unwrap()), "Scoring 0/300, 70 tokens written");
+        assert_eq!(in_words(progress.state().bar.as_ref().unwrap(), 0), "Scoring 0/300, 70 tokens written");
     }
 }

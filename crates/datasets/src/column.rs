@@ -12,21 +12,27 @@ pub struct Column {
     name: &'static str,
     synonyms: &'static [&'static str],
     last_resorts: &'static [&'static str],
+    rivals: &'static [&'static str],
     required: bool,
 }
 
 impl Column {
     pub const fn required(name: &'static str, synonyms: &'static [&'static str]) -> Self {
-        Self { name, synonyms, last_resorts: &[], required: true }
+        Self { name, synonyms, last_resorts: &[], rivals: &[], required: true }
     }
 
     pub const fn optional(name: &'static str, synonyms: &'static [&'static str]) -> Self {
-        Self { name, synonyms, last_resorts: &[], required: false }
+        Self { name, synonyms, last_resorts: &[], rivals: &[], required: false }
     }
 
     /// Names that may mean something else when there is a better one, as `user` does beside `question`.
     pub const fn or(self, last_resorts: &'static [&'static str]) -> Self {
         Self { last_resorts, ..self }
+    }
+
+    /// Other columns that are better than a last resort too.
+    pub const fn unless(self, rivals: &'static [&'static str]) -> Self {
+        Self { rivals, ..self }
     }
 
     pub(crate) fn is_among(&self, names: &[&str]) -> bool {
@@ -38,7 +44,8 @@ impl Column {
             let is_wanted = |name| wanted.iter().any(|wanted| letters(wanted).eq(letters(name)));
             (0..names.len()).filter(|&at| is_wanted(names[at])).collect()
         };
-        let ranks = [&[self.name], self.synonyms, self.last_resorts];
+        let last_resorts = if called(self.rivals).is_empty() { self.last_resorts } else { &[] };
+        let ranks = [&[self.name], self.synonyms, last_resorts];
         ranks.into_iter().map(called).find(|found| !found.is_empty()).unwrap_or_default()
     }
 

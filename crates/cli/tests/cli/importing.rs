@@ -232,3 +232,26 @@ fn usual_headers_mean_the_same_to_import_and_to_an_environment() {
         assert!(score["n"] == 1 && score.to_string().contains("say red"), "{header}: {score}");
     }
 }
+
+#[test]
+fn a_user_is_the_prompt_only_in_a_file_that_has_no_better_one() {
+    let squad =
+        r#"{"question": "Where?", "answers": {"text": ["Paris", "in Paris"], "answer_start": [3, 0]}}"#;
+    for (text, said) in [
+        ("context,user,assistant\nIn France.,Where?,Paris\n", "Where?\n\nIn France."),
+        ("instruction,user,output\nWhere?,ann,Paris\n", "Where?"),
+        ("user,question,answer\nbob,,5\nann,Where?,Paris\n", "Where?"),
+        (squad, "Where?"),
+    ] {
+        let desk = Desk::new();
+        desk.write("rows", text);
+        desk.run("import rows").ok();
+        let row: Value = desk.text("export --format openai --output -").parse().unwrap();
+        assert_eq!([0, 1].map(|nth| row["messages"][nth]["content"].clone()), [said, "Paris"], "{text}");
+    }
+    let desk = Desk::new();
+    desk.write("a.csv", "user,human,assistant\nann,Where?,Paris\n");
+    desk.run("import a.csv").fails(2, &["both `user` and `human`"]);
+    desk.write("a.yaml", "items: [{user: bob, question: '', answer: a}]\nrewards: [{ exact: a }]\n");
+    desk.run("env check a.yaml --model model").fails(2, &["has no `question`"]);
+}

@@ -19,6 +19,10 @@ impl Cell {
                 Ok(dialogue(&text).map_or(Self::Text(text), Self::Chat))
             }
             Value::Array(mut only) if matches!(only[..], [Value::String(_)]) => Self::read(only.remove(0)),
+            // SQuAD's answers, each of which is right.
+            Value::Object(fields) if fields.contains_key("answer_start") && fields.contains_key("text") => {
+                Self::read(fields["text"].get(0).unwrap_or(&fields["text"]).clone())
+            }
             // A structured answer.
             Value::Object(fields) if !fields.keys().any(|key| names_speaker(key)) => {
                 Ok(Self::Text(Value::from(fields).to_string()))

@@ -11,13 +11,14 @@ use crate::column::listed;
 use crate::row::unfold;
 use crate::{Column, Flaw, hermes, sharegpt, tools};
 
-pub(super) const COLUMNS: [Column; 20] = [
+pub(super) const COLUMNS: [Column; 19] = [
     Column::optional("messages", &["conversations", "conversation", "chat", "dialog", "dialogue"]),
     Column::optional("system", &["system_prompt", "system_message"]),
     Column::optional("history", &[]),
     Column::optional("instruction", &[]),
-    Column::optional("prompt", &["prompts", "question", "questions", "query", "problem"]),
-    Column::optional("user", &["human"]),
+    Column::optional("prompt", &["prompts", "question", "questions", "query", "problem"])
+        .or(&["user", "human"])
+        .unless(&["instruction", "input", "inputs", "messages", "conversations"]),
     Column::optional("input", &["inputs"]),
     Column::optional("context", &[]),
     Column::optional(
@@ -116,10 +117,6 @@ fn prompt(row: &mut Fields) -> Result<Vec<Entry>, Flaw> {
         && prompt.contains(instruction)
     {
         cells[0] = None;
-    }
-    // Beside a prompt, `user` says who asked.
-    if cells.iter().all(Option::is_none) && row.contains_key("completion") {
-        cells[0] = take(row, "user");
     }
     let cells = cells.into_iter().flatten().map(Cell::read).collect::<Result<_, _>>()?;
     entries.extend(messages::joined(cells)?);

@@ -90,7 +90,12 @@ struct Described {
 
 pub(crate) fn parse(yaml: &str) -> Result<Map<String, Value>, String> {
     // `answer: no` is a word.
-    match serde_saphyr::from_str_with_options(yaml, serde_saphyr::options! { strict_booleans: true }) {
+    let options = serde_saphyr::options! {
+        strict_booleans: true,
+        // Every row may use the same anchor.
+        budget: serde_saphyr::budget! { enforce_alias_anchor_ratio: false },
+    };
+    match serde_saphyr::from_str_with_options(yaml, options) {
         Ok(Value::Object(keys)) => {
             Ok(keys.into_iter().map(|(key, value)| (key.replace('-', "_"), value)).collect())
         }
@@ -98,7 +103,8 @@ pub(crate) fn parse(yaml: &str) -> Result<Map<String, Value>, String> {
             Err("expected keys such as `items:` and `rewards:`; `clotho env new` writes an example".into())
         }
         Err(error) if matches!(error.without_snippet(), serde_saphyr::Error::Budget { .. }) => Err(
-            "it has over 250,000 values, or nests over 64 deep; move its rows to a data file, and name that as `items`"
+            "it has over 250,000 values, 50,000 aliases or 10,000 merges, or nests over 64 deep; move its rows \
+             to a data file, and name that as `items`"
                 .into(),
         ),
         Err(error) => Err(format!("this is not valid YAML: {error}")),
@@ -210,9 +216,14 @@ impl Spec {
         let mut names = column.into_iter().chain(PROMPT_FIELDS.into_iter().filter(|_| column.is_none()));
         let asked = match &self.prompt {
             Some(template) => template.fill(&fields)?.into(),
-            None => names.find_map(|name| field(&fields, name)).cloned().ok_or_else(|| {
-                format!("it has no `{}`; name its column as `prompt_field`", column.unwrap_or("prompt"))
-            })?,
+            None => {
+                // A blank `question` must not fall back on the `user` who asked it.
+                let found = names.find(|name| fields.keys().any(|key| key.trim().eq_ignore_ascii_case(name)));
+                let name = found.or(column).unwrap_or("prompt");
+                field(&fields, name)
+                    .cloned()
+                    .ok_or_else(|| format!("it has no `{name}`; name its column as `prompt_field`"))?
+            }
         };
         let mut prompt = items::prompt(&asked).map_err(|flaw| flaw.to_string())?;
         if let Some(system) = self.system_prompt.as_ref().filter(|_| prompt[0].role != Role::System) {
@@ -295,6 +306,12 @@ mod tests {
         let mut names = Names::default();
         crate::profile::known_keys(KEYS, true).iter().for_each(|key| names.add("keys", key));
         names.assert_kept(Path::new("../cli/tests/data/promised/environments.txt"));
+    }
+
+    #[test]
+    fn every_row_may_use_one_anchor() {
+        let keys = parse(&format!("items:\n- &a b\n{}", "- *a\n".repeat(120))).unwrap();
+        assert_eq!(keys["items"][120], "b");
     }
 
     #[test]
