@@ -4,7 +4,7 @@ use reqwest::Method;
 
 use super::*;
 use crate::agents::{calls, runs, says, scripted};
-use crate::atropos::{api, trainer};
+use crate::atropos::{api, eventually, trainer};
 use crate::proxy::{Reply, Served, Upstream};
 use crate::resuming::{signal, start_run};
 
@@ -87,9 +87,6 @@ impl Tour {
             "train kto --steps 1 --no-eval",
             "train reward --steps 1 --no-eval --name taste",
             "train ppo yes.jsonl --reward model:taste --steps 1 --no-eval",
-            "train sft --steps 1000000 --no-eval --detach",
-            "run stop",
-            "run logs",
             "skills list",
             "skills install",
             "config show",
@@ -99,6 +96,10 @@ impl Tour {
         ] {
             self.run(line);
         }
+        self.run("train sft --data yes.jsonl --steps 1000000 --no-eval --detach");
+        eventually(|| self.desk.run("run status").ok()["step"] != 0);
+        self.run("run stop");
+        self.run("run logs");
         self.commands.add_keys("doctor", &self.desk.run("doctor").json);
         self.commands.add_keys("any failure", &self.desk.run("show 99").json);
     }
